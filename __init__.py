@@ -1,0 +1,1 @@
+"""Bayesian Gaussian mixtures and Indian Buffet Process feature models for PyMC."""

@@ -1,0 +1,1 @@
+"""Alignment, point estimates and convergence, as functions of draws."""

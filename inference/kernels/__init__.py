@@ -1,0 +1,1 @@
+"""Compiled code: arrays and a random stream in, arrays out. Knows nothing of PyMC."""

@@ -1,0 +1,1 @@
+"""PyMC step methods: they read the graph and call the kernels."""

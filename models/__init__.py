@@ -1,0 +1,1 @@
+"""What is believed: distributions, priors and model builders."""

@@ -1,0 +1,13 @@
+import pytest
+
+
+class PlainDirectories:
+    """Stop pytest from importing the root `__init__.py` under the name of the clone."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collect_directory(self, path, parent):
+        return pytest.Dir.from_parent(parent, path=path)
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(PlainDirectories())
