@@ -1,0 +1,137 @@
+"""The one call of `pm.sample` behind the `fit_*` functions."""
+
+import contextlib
+import difflib
+import inspect
+import numbers
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from ..steps.graph import Point
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The options that `fit_*` pass on to `pm.sample`. None leaves the choice to the model."""
+
+    draws: int = 1000
+    tune: int | None = None
+    chains: int = 4
+    cores: int | None = None
+    random_seed: Any = None
+    progressbar: bool | str = True
+    mp_ctx: Any = None
+
+    def __post_init__(self) -> None:
+        for name, least in {"draws": 1, "tune": 0, "chains": 1, "cores": 1}.items():
+            value = getattr(self, name)
+            if value is None and name in ("tune", "cores"):
+                continue
+            if not isinstance(value, numbers.Integral) or value < least:
+                raise ValueError(
+                    f"{name} must be a whole number, {least} or more, but is {value!r}."
+                )
+
+
+def split_options(
+    options: Mapping[str, Any], builder: Callable[..., Any], own: Iterable[str] = ()
+) -> tuple[dict[str, Any], Sampling]:
+    """Divide keyword options between a model's builder and the sampler, refusing misspelt ones.
+
+    `own` names the caller's other options, so that they can be suggested too.
+    """
+    of_builder = list(inspect.signature(builder).parameters)[1:]
+    of_sampler = [field.name for field in fields(Sampling)]
+    known = [*of_builder, *own, *of_sampler]
+    for name in options:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            remedy = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(known)}."
+            raise TypeError(f"There is no option {name!r}. {remedy}")
+    return (
+        {name: value for name, value in options.items() if name in of_builder},
+        Sampling(**{name: value for name, value in options.items() if name in of_sampler}),
+    )
+
+
+class StopSampling(Exception):  # noqa: N818
+    """Raised by a `keep` function to abandon a run, as when a cap on storage binds."""
+
+
+def run_chains[Record](
+    model: pm.Model,
+    sampling: Sampling,
+    keep: Callable[[int, Point, dict[str, Any]], Record],
+    *,
+    step: Any = None,
+    cheap: bool = False,
+) -> list[list[Record]]:
+    """Sample, and return what `keep(draw, point, statistics)` made of each draw, chain by chain.
+
+    PyMC's trace would hold every variable at full size, warm-up included, so it is given none.
+    `keep` sees the draws after warm-up, with transformed values, and copies what it wants.
+    After Ctrl-C the chains are cut to a common length. A `cheap` step runs on one core unless
+    told otherwise, because sending its draws between processes would take longer than making them.
+    """
+    records: dict[int, list[Record]] = defaultdict(list)
+
+    def collect(trace: Any, draw: Any) -> None:
+        if not draw.tuning:
+            chain = records[draw.chain]
+            statistics = {name: value for each in draw.stats for name, value in each.items()}
+            chain.append(keep(len(chain), draw.point, statistics))
+
+    # PyMC ends by asking the trace for the draws, which is where `_NoTrace` stops it.
+    with contextlib.suppress(_Finished):
+        pm.sample(
+            **vars(sampling) | {"cores": sampling.cores or (1 if cheap else None)},
+            model=model,
+            step=step,
+            callback=collect,
+            trace=_NoTrace(model),
+            quiet=not sampling.progressbar,
+        )
+    return _common_length([records[chain] for chain in sorted(records)])
+
+
+class _Finished(Exception):  # noqa: N818
+    """The chains have ended."""
+
+
+class _NoTrace(pm.backends.NDArray):
+    """A trace that compiles nothing and stores nothing."""
+
+    def __init__(self, model: pm.Model) -> None:
+        super().__init__(model=model, vars=[], fn=list, var_shapes={}, var_dtypes={})
+        self._interrupted = [False]  # shared by the chains' shallow copies of this trace
+
+    def setup(self, draws: int, chain: int, sampler_vars: Any = None) -> None:
+        self.draws, self.chain = draws, chain
+
+    def record(self, point: Point, sampler_stats: Any = None, *, in_warmup: bool) -> None:
+        # On one core, PyMC answers Ctrl-C by going on to the next chain.
+        if self._interrupted[0]:
+            raise KeyboardInterrupt
+        self.draw_idx += 1
+
+    def close(self) -> None:
+        self._interrupted[0] |= self.draw_idx < self.draws
+
+    def __len__(self) -> int:
+        if self.draws is not None:
+            raise _Finished
+        return 0
+
+
+def _common_length[Record](chains: list[list[Record]]) -> list[list[Record]]:
+    """Cut chains to one length, dropping short ones where that keeps more draws."""
+    if not chains:
+        raise KeyboardInterrupt("Interrupted during warm-up, before any draw was made.")
+    lengths = np.array([len(chain) for chain in chains])
+    length = max(lengths, key=lambda each: each * np.sum(lengths >= each))
+    return [chain[:length] for chain in chains if len(chain) >= length]

@@ -1,0 +1,79 @@
+"""The statistical checks that every sampler move is held to.
+
+Each check compares means, and allows for Monte Carlo error alone. `test_harness.py` shows that
+they fail on a wrong target.
+"""
+
+import numpy as np
+from arviz_stats.base import array_stats
+from scipy import stats
+
+# The chance that a check fails a correct sampler, over all of its statistics together.
+FALSE_ALARM = 1e-4
+
+
+def mean_and_error(chain):
+    """Means of the columns of a chain, and their standard errors, autocorrelation included."""
+    chain = np.asarray(chain, float).reshape(len(chain), -1)
+    moving = chain.std(axis=0) > 0
+    error = np.zeros(chain.shape[1])
+    if moving.any():
+        error[moving] = array_stats.mcse(chain.T[moving][:, None, :], method="mean")
+    return chain.mean(axis=0), error
+
+
+def _assert_within_error(found, expected, error, names):
+    limit = stats.norm.isf(FALSE_ALARM / 2 / len(found))
+    off = np.abs(found - expected) > limit * error + 1e-12
+    names = range(len(found)) if names is None else names
+    report = [
+        f"{name}: {a:.4g}, expected {b:.4g} ± {e:.2g}"
+        for name, a, b, e, bad in zip(names, found, expected, error, off, strict=True)
+        if bad
+    ]
+    assert not report, "Beyond Monte Carlo error: " + "; ".join(report)
+    assert np.isfinite(found).all()
+
+
+def assert_means(chain, expected, names=None):
+    """The chain's statistics (draws x statistics) have the known means."""
+    found, error = mean_and_error(chain)
+    _assert_within_error(found, np.ravel(expected), error, names)
+
+
+def assert_same_means(chain, other, names=None):
+    """Two chains, or independent samples, agree on the mean of every statistic."""
+    (found, error), (expected, other_error) = mean_and_error(chain), mean_and_error(other)
+    _assert_within_error(found, expected, np.hypot(error, other_error), names)
+
+
+def assert_frequencies(states, probabilities):
+    """A chain of hashable states visits them as often as an enumeration says.
+
+    States expected fewer than 200 times are pooled, as their counts are not normal.
+    """
+    assert set(states) <= set(probabilities), "The chain visited a state that was not enumerated"
+    common = [state for state, p in probabilities.items() if p * len(states) >= 200]
+    position = {state: index for index, state in enumerate(common)}
+    visited = np.array([position.get(state, -1) for state in states])
+    indicators = visited[:, None] == np.arange(len(common))
+    assert_means(indicators, [probabilities[state] for state in common], common)
+
+
+def assert_invariant(draw_joint, move, statistics, n, names=None):
+    """A move leaves the joint distribution of parameters and data as it was (Geweke 2004).
+
+    `draw_joint()` returns an exact draw of both, and `move(state)` applies the sampler to the
+    parameters. Each of the `n` trials starts afresh, so the test needs no mixing, and suits a
+    single move that cannot reach every state. Paired differences of `statistics(state)` must
+    have mean zero.
+    """
+    differences = []
+    for _ in range(n):
+        state = draw_joint()
+        before = np.array(statistics(state), float)
+        differences.append(np.array(statistics(move(state)), float) - before)
+    differences = np.array(differences)
+    assert differences.any(), "The move never changed any statistic"
+    error = differences.std(axis=0) / np.sqrt(n)
+    _assert_within_error(differences.mean(axis=0), np.zeros(len(error)), error, names)
