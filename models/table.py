@@ -1,0 +1,356 @@
+"""The one door for users' data: checks, names, units and missing cells."""
+
+import os
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+import psutil
+from scipy import sparse
+
+_NORMAL_5_TO_95 = 3.29
+_UNIT_RANGE = (1e-150, 1e150)  # a variance must be a double too
+_NUMBERS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A user's table as numbers, with what is needed to answer in the same form.
+
+    Attributes
+    ----------
+    values : ndarray (rows, columns)
+        Doubles in C order, a copy of the user's. NaN means missing.
+    columns : tuple
+        The user's column names, or 0, 1, ... where there are none.
+    index : pandas.Index or None
+        The row labels of a pandas object.
+    kind : str
+        "numpy", "pandas", or the name of another frame library, such as "polars".
+    flat : bool
+        Whether the user's object was one-dimensional.
+    counts : ndarray (rows,) or None
+        How many times each row occurs.
+    """
+
+    values: np.ndarray
+    columns: tuple[Hashable, ...]
+    index: pd.Index | None = None
+    kind: str = "numpy"
+    flat: bool = False
+    counts: np.ndarray | None = None
+
+    @property
+    def names(self) -> list[Any]:
+        """The column names as coordinates: all integers, or else all strings."""
+        if all(type(column) is int for column in self.columns):
+            return list(self.columns)
+        return [str(column) for column in self.columns]
+
+    @property
+    def center(self) -> np.ndarray:
+        """Each column's median."""
+        return self._scales[0]
+
+    @property
+    def unit(self) -> np.ndarray:
+        """Each column's spread: its standard deviation if it is normal, and blind to outliers."""
+        return self._scales[1]
+
+    @cached_property
+    def _scales(self) -> np.ndarray:
+        return np.array([_center_and_unit(x, self.counts) for x in self.values.T]).T.copy()
+
+    def standardized(self) -> np.ndarray:
+        """A new array of the values less `center`, over `unit`."""
+        result = self.values - self.center
+        result /= self.unit
+        return result
+
+    def positions(self, columns: Any) -> np.ndarray:
+        """Where one named column, or each of a list of them, stands."""
+        single = not pd.api.types.is_list_like(columns) or (
+            isinstance(columns, tuple) and columns in self.columns
+        )
+        wanted = [columns] if single else list(columns)
+        if unknown := [column for column in wanted if column not in self.columns]:
+            raise ValueError(
+                f"There is no column {_listed(unknown)}. Choose from {_listed(self.columns)}."
+            )
+        if not wanted or len(set(wanted)) < len(wanted):
+            raise ValueError("Name at least one column, and each column only once.")
+        return np.array([self.columns.index(column) for column in wanted])
+
+    def select(self, positions: np.ndarray) -> "Table":
+        """The table with only the columns at `positions`."""
+        columns = tuple(self.columns[position] for position in positions)
+        return replace(self, values=self.values.take(positions, axis=1), columns=columns)
+
+    def match(self, rows: Any) -> "Table":
+        """Read new rows, with their columns put in the order of this table's.
+
+        A frame is matched by name, and its other columns are ignored. An array is matched by
+        position, as is a frame when this table had no names. A column may be wholly missing.
+        """
+        width = len(self.columns)
+        frame = _as_frame(rows)
+        if frame is not None and self.kind != "numpy":
+            if absent := [column for column in self.columns if column not in frame.columns]:
+                raise ValueError(
+                    f"The rows lack column {_listed(absent)}, which the fit used. Add it, "
+                    "filled with NaN if its values are unknown."
+                )
+            return _read_frame(frame, self.columns)
+        new = _read(rows)
+        if new.values.shape[1] != width:
+            remedy = "Write a single row as [row]." if new.flat else "Pass the same columns."
+            raise ValueError(
+                f"The rows have {new.values.shape[1]} column(s) and the fit has {width}. {remedy}"
+            )
+        return new
+
+    def like(self, values: np.ndarray) -> Any:
+        """Values of this table's shape, as the kind of object that came in."""
+        if self.flat:
+            return self.per_row(values[:, 0], self.columns[0])
+        return self.per_row(values, self.columns)
+
+    def per_row(self, values: np.ndarray, names: Any) -> Any:
+        """One value a row under one name, or several under a list of names, in the user's kind."""
+        if self.kind == "numpy":
+            return values
+        if self.kind == "pandas":
+            if values.ndim == 1:
+                return pd.Series(values, index=self.index, name=names)
+            return pd.DataFrame(values, index=self.index, columns=pd.Index(list(names)))
+        backend: Any = self.kind
+        if values.ndim == 1:
+            return nw.new_series(str(names), values, backend=backend).to_native()
+        schema = [str(name) for name in names]
+        return nw.from_dict(dict(zip(schema, values.T, strict=True)), backend=backend).to_native()
+
+    def new_rows(self, values: np.ndarray) -> Any:
+        """Any number of new rows with this table's columns, as the kind that came in."""
+        return replace(self, index=None).like(values)
+
+
+def read_table(data: Any, counts: Any = None) -> Table:
+    """Check a table that is to be fitted, and copy it.
+
+    Parameters
+    ----------
+    data : array, list, Series or frame
+        One row an observation; one dimension means one column. NaN and null mean missing.
+    counts : array (rows,), optional
+        How many times each row occurs. `center` and `unit` are those of the expanded table.
+
+    Examples
+    --------
+    >>> read_table([[1, 10], [2, None], [4, 30]]).center
+    array([ 2., 20.])
+    """
+    table = data if isinstance(data, Table) else _read(data)
+    if counts is not None:
+        table = replace(table, counts=_read_counts(counts, table))
+    gaps = np.isnan(table.values if table.counts is None else table.values[table.counts > 0])
+    if empty := _where(table.columns, gaps.all(axis=0)):
+        raise ValueError(f"Column {_listed(empty)} has no values. Drop it.")
+    low, high = _UNIT_RANGE
+    if extreme := _where(table.columns, ~((low < table.unit) & (table.unit < high))):
+        raise ValueError(
+            f"Column {_listed(extreme)} has a spread outside {low:g} to {high:g}, so its variance "
+            "cannot be stored. Multiply it by a constant."
+        )
+    return table
+
+
+def require_memory(size: float, what: str, remedy: str = "Ask for fewer draws or rows.") -> None:
+    """Refuse a job that needs more than half of the machine's memory.
+
+    The environment variable ``THALI_MEMORY_GB`` sets another limit.
+
+    Parameters
+    ----------
+    size : float
+        The bytes needed.
+    what : str
+        The job, as the subject of a sentence: "The co-clustering matrix".
+    remedy : str
+        A sentence on how to make the job smaller.
+    """
+    limit = float(os.environ.get("THALI_MEMORY_GB", psutil.virtual_memory().total / 2e9))
+    if size / 1e9 > limit:
+        raise MemoryError(
+            f"{what} needs {size / 1e9:,.2f} GB, and the limit is {limit:,.2f} GB. {remedy} "
+            "The environment variable THALI_MEMORY_GB sets the limit."
+        )
+
+
+def _as_frame(data: Any) -> Any:
+    """A pandas or Narwhals frame, if `data` has several named columns."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
+        one_row = isinstance(data, Mapping) and not any(map(np.ndim, data.values()))
+        return pd.DataFrame([data] if one_row else data)
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("The table is a lazy frame. Call its collect() or compute() first.")
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def _read(data: Any) -> Table:
+    if isinstance(data, Table):
+        return data
+    if (frame := _as_frame(data)) is not None:
+        return _read_frame(frame, tuple(frame.columns))
+    if isinstance(data, pd.Series):
+        return replace(_read(data.to_frame()), flat=True)
+    if isinstance(series := nw.from_native(data, allow_series=True, pass_through=True), nw.Series):
+        return replace(_read(series.to_frame()), flat=True)
+    return _read_array(data)
+
+
+def _read_array(data: Any) -> Table:
+    if sparse.issparse(data):
+        raise TypeError("Sparse input is not supported. Pass table.toarray().")
+    if isinstance(data, str | os.PathLike):
+        raise TypeError("The table is a path or text. Read it first, say with pandas.read_csv.")
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError("The rows differ in length. Mark missing cells with NaN.") from error
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"The table has {array.ndim} dimensions and needs 1 or 2. Reshape it to "
+            "(rows, columns); for images, table.reshape(len(table), -1)."
+        )
+    flat = array.ndim == 1
+    array = array[:, None] if flat else array
+    columns = tuple(range(array.shape[1]))
+    if array.dtype.kind in "biuf":
+        values = np.array(array, dtype=float, order="C")
+    else:
+        values = _read_frame(pd.DataFrame(array), columns).values
+    if np.ma.isMaskedArray(data):
+        values[np.ma.getmaskarray(data).reshape(values.shape)] = np.nan
+    return _checked(Table(values, columns, flat=flat))
+
+
+def _read_frame(frame: Any, columns: tuple[Hashable, ...]) -> Table:
+    uses = Counter(map(str, frame.columns))
+    if repeated := list(dict.fromkeys(name for name in map(str, columns) if uses[name] > 1)):
+        raise ValueError(f"Column name {_listed(repeated)} is used twice. Rename or drop one.")
+    pandas = isinstance(frame, pd.DataFrame)
+    values = np.empty((len(frame), len(columns)))
+    refused = []
+    place = {column: position for position, column in enumerate(frame.columns)}
+    for position, column in enumerate(columns):
+        series = frame.iloc[:, place[column]] if pandas else frame.get_column(column)
+        content = _pandas_content(series) if pandas else _narwhals_content(series)
+        if content != "numbers":
+            refused.append(f"{column!r} ({content})")
+        elif pandas:
+            values[:, position] = series.to_numpy(dtype=float, na_value=np.nan)
+        else:
+            values[:, position] = series.cast(nw.Float64).to_numpy()
+    if refused and len(frame):
+        more = f" and {len(refused) - 8} more" if len(refused) > 8 else ""
+        raise TypeError(
+            f"Only real numbers can be fitted, and column {', '.join(refused[:8])}{more} holds "
+            "something else. Drop it or convert it to numbers; table.select_dtypes('number') "
+            "keeps a pandas frame's numeric columns."
+        )
+    if pandas:
+        return _checked(Table(values, columns, frame.index.copy(), "pandas"))
+    return _checked(Table(values, columns, kind=frame.implementation.value))
+
+
+def _pandas_content(series: pd.Series) -> str:
+    if series.dtype.kind in "biuf" and not isinstance(series.dtype, pd.CategoricalDtype):
+        return "numbers"
+    content = pd.api.types.infer_dtype(series.dropna(), skipna=True)
+    if content in _NUMBERS:
+        return "numbers"
+    return {"string": "text", "mixed": "mixed types", "mixed-integer": "mixed types"}.get(
+        content, content
+    )
+
+
+def _narwhals_content(series: Any) -> str:
+    if series.dtype.is_numeric() or series.dtype == nw.Boolean or series.is_null().all():
+        return "numbers"
+    return "text" if series.dtype == nw.String else type(series.dtype).__name__.lower()
+
+
+def _checked(table: Table) -> Table:
+    if not len(table.values):
+        raise ValueError("The table has no rows. Check the filter or the file that made it.")
+    if not table.columns:
+        raise ValueError("The table has no columns. Pass at least one column of numbers.")
+    if infinite := _where(table.columns, np.isinf(table.values).any(axis=0)):
+        raise ValueError(
+            f"Column {_listed(infinite)} holds an infinite value. Replace it with NaN to treat "
+            "it as missing, or drop its row."
+        )
+    return table
+
+
+def _read_counts(counts: Any, table: Table) -> np.ndarray:
+    rows = len(table.values)
+    rule = f"counts must be {rows} whole numbers, one a row, none negative and not all zero"
+    try:
+        given = _read(counts)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{rule}.") from error
+    x = given.values
+    if x.shape != (rows, 1) or not ((x >= 0) & (x == np.round(x))).all() or not x.any():
+        raise ValueError(f"{rule}. They are frequencies, not weights.")
+    if given.index is not None and table.index is not None and not given.index.equals(table.index):
+        raise ValueError("counts and the table have different indexes. Use counts[table.index].")
+    return x[:, 0].astype(np.int64)
+
+
+def _center_and_unit(x: np.ndarray, counts: np.ndarray | None) -> tuple[float, float]:
+    """The median and the 5-95% range, scaled to match a normal's standard deviation.
+
+    Where nine values in ten tie, the unit comes from the typical distance of the others. A
+    constant column has no spread, so its unit is its size, or 1 if it is zero.
+    """
+    keep = ~np.isnan(x) if counts is None else ~np.isnan(x) & (counts > 0)
+    x, counts = x[keep], None if counts is None else counts[keep]
+    low, center, high = _quantiles(x, counts, [0.05, 0.5, 0.95])
+    rounding = 4 * np.finfo(float).eps * abs(center)
+    if high - low > rounding:
+        return center, (high - low) / _NORMAL_5_TO_95
+    distance = np.abs(x - center)
+    apart = distance > rounding
+    if not apart.any():
+        return center, abs(center) or 1.0
+    (typical,) = _quantiles(distance[apart], None if counts is None else counts[apart], [0.5])
+    return center, typical * np.sqrt(np.average(apart, weights=counts))
+
+
+def _quantiles(x: np.ndarray, counts: np.ndarray | None, levels: list[float]) -> np.ndarray:
+    """The quantiles of `x` repeated `counts` times, without making the repeats."""
+    if counts is None:
+        return np.quantile(x, levels)
+    order = np.argsort(x)
+    ends = np.cumsum(counts[order])
+    rank = np.array(levels) * (ends[-1] - 1)
+    below, above = x[order][np.searchsorted(ends, [np.floor(rank), np.ceil(rank)], side="right")]
+    return below + (above - below) * (rank - np.floor(rank))
+
+
+def _where(columns: Sequence[Hashable], chosen: np.ndarray) -> list[Hashable]:
+    return [columns[position] for position in np.flatnonzero(chosen)]
+
+
+def _listed(names: Sequence[Hashable]) -> str:
+    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+    return ", ".join(map(repr, names[:8])) + more
