@@ -100,7 +100,8 @@ class Table:
         width = len(self.columns)
         frame = _as_frame(rows)
         if frame is not None and self.kind != "numpy":
-            if absent := [column for column in self.columns if column not in frame.columns]:
+            present = set(map(str, frame.columns))
+            if absent := [column for column in self.columns if str(column) not in present]:
                 raise ValueError(
                     f"The rows lack column {_listed(absent)}, which the fit used. Add it, "
                     "filled with NaN if its values are unknown."
@@ -249,9 +250,9 @@ def _read_frame(frame: Any, columns: tuple[Hashable, ...]) -> Table:
     pandas = isinstance(frame, pd.DataFrame)
     values = np.empty((len(frame), len(columns)))
     refused = []
-    place = {column: position for position, column in enumerate(frame.columns)}
+    place = {str(column): position for position, column in enumerate(frame.columns)}
     for position, column in enumerate(columns):
-        series = frame.iloc[:, place[column]] if pandas else frame.get_column(column)
+        series = frame.iloc[:, place[str(column)]] if pandas else frame.get_column(str(column))
         content = _pandas_content(series) if pandas else _narwhals_content(series)
         if content != "numbers":
             refused.append(f"{column!r} ({content})")
