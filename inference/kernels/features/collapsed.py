@@ -1,0 +1,150 @@
+"""The sweep over Z with all the loadings integrated out (Doshi-Velez & Ghahramani 2009).
+
+It keeps the loadings' posterior, in units of each column's noise: a mean (K, D) and a covariance
+Σ (K, K) that the columns share. With a row taken out by a rank-one update, that row's cells are
+independent normals with mean zᵀ·mean and variance 1 + zᵀΣz. A row costs O(K² + KD).
+"""
+
+import math
+
+import numpy as np
+
+from ..jit import helper, inlined, kernel
+from ..streams import Stream, accept
+from .linalg import cholesky, solve_lower, solve_upper
+from .loadings import whitened_system
+from .prior import Prior, accept_columns, birth_odds, cell_log_odds, pick_own, propose_own
+from .state import State, nonzero, tally_row
+
+_REFRESH = 256  # rows between fresh factorisations, against the drift of the updates
+_ILL_CONDITIONED = 1e5  # a change of variance that a rank-one update would lose digits over
+
+
+@kernel
+def sweep_collapsed(state: State, prior: Prior, visits: int, stream: Stream) -> None:
+    """Update `visits` rows, from a random start. The loadings are left out of date."""
+    rng, x, z, counts, noise = stream.rng, state.x, state.z, state.counts, state.noise
+    (rows, capacity), columns = z.shape, len(noise)
+    held, link = np.empty(capacity + 1, np.int64), np.empty(capacity + 1)
+    left, seen = np.empty(columns), np.empty(columns)
+    start, visit = int(rng.random() * rows), 0
+    while visit < visits:
+        slots = nonzero(counts, capacity + 1)
+        occupied = len(slots) - (counts[capacity] > 0)
+        odds, odds_before = birth_odds(prior, occupied), birth_odds(prior, occupied - 1)
+        mean, covariance = _posterior(state, slots)
+        fresh = True
+        while fresh and visit < visits:
+            n = (start + visit) % rows
+            visit += 1
+            tally_row(state, n, -1, held)
+            variance = _predict(x[n], z[n], noise, slots, mean, covariance, left, link)
+            if (2 - variance) * _ILL_CONDITIONED > 1:
+                _update(mean, covariance, left, link, -1 / (2 - variance))
+            else:
+                mean, covariance = _posterior(state, slots)
+            variance = _predict(x[n], z[n], noise, slots, mean, covariance, left, link)
+
+            cells = error = 0.0
+            for d in range(columns):
+                seen[d] = not state.gappy[n] or state.seen[n, d]
+                cells += seen[d]
+                error += seen[d] * left[d] ** 2
+            score, own = _log_density(cells, error, variance), 0
+            for i in range(occupied):
+                k = slots[i]
+                if counts[k] == 0:
+                    own += 1
+                    continue
+                sign, error = 1 - 2 * z[n, k], 0.0
+                for d in range(columns):
+                    error += seen[d] * (left[d] - sign * mean[i, d]) ** 2
+                new_variance = max(variance + 2 * sign * link[i] + covariance[i, i], 1.0)
+                new_score = _log_density(cells, error, new_variance)
+                if accept(rng, new_score - score + sign * cell_log_odds(prior, k, counts[k])):
+                    z[n, k] += sign
+                    score, variance = new_score, new_variance
+                    for d in range(columns):
+                        left[d] -= sign * mean[i, d]
+                    for j in range(len(slots)):
+                        link[j] += sign * covariance[i, j]
+
+            # A feature of the row's own has its prior for a posterior, so it only adds variance.
+            change = propose_own(rng.random(), own, odds, odds_before)
+            if change:
+                k, error, m = pick_own(change, counts, z[n], 0, rng), 0.0, int(change > 0)
+                for d in range(columns):
+                    error += seen[d] * left[d] ** 2
+                new_variance = max(variance + change * (state.spread[k, 0] / noise[0]) ** 2, 1.0)
+                log_ratio = _log_density(cells, error, new_variance) - score
+                if accept_columns(prior, log_ratio, k, m, k, m, rng):
+                    z[n, k], variance, fresh = m, new_variance, False
+
+            for d in range(columns * state.gappy[n]):
+                if not seen[d]:
+                    new = math.sqrt(variance) * rng.standard_normal()
+                    x[n, d] += (new - left[d]) * noise[d]
+                    left[d] = new
+            tally_row(state, n, 1, held)
+            fresh = fresh and variance < _ILL_CONDITIONED and visit % _REFRESH != 0
+            if fresh:
+                _update(mean, covariance, left, link, 1 / variance)
+
+
+@inlined
+def _log_density(cells: float, error: float, variance: float) -> float:
+    return -0.5 * (cells * math.log(variance) + error / variance)
+
+
+@helper
+def _posterior(state: State, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    factor, mean = whitened_system(state, slots, 0, len(state.noise))
+    cholesky(factor)
+    covariance = np.zeros((len(slots), len(slots)))
+    for i in range(len(slots)):
+        covariance[i, i] = 1.0
+    for right_side in (mean, covariance):
+        solve_lower(factor, right_side)
+        solve_upper(factor, right_side)
+    return mean, covariance
+
+
+@inlined
+def _predict(
+    x_row: np.ndarray,
+    z_row: np.ndarray,
+    noise: np.ndarray,
+    slots: np.ndarray,
+    mean: np.ndarray,
+    covariance: np.ndarray,
+    left: np.ndarray,
+    link: np.ndarray,
+) -> float:
+    """Write the row's residual to `left` and Σz to `link`, and return 1 + zᵀΣz."""
+    for d in range(len(left)):
+        left[d] = x_row[d] / noise[d]
+    for j in range(len(slots)):
+        link[j] = 0.0
+    for i in range(len(slots)):
+        if slots[i] == len(z_row) or z_row[slots[i]]:
+            for d in range(len(left)):
+                left[d] -= mean[i, d]
+            for j in range(len(slots)):
+                link[j] += covariance[i, j]
+    variance = 1.0
+    for i in range(len(slots)):
+        variance += link[i] * (slots[i] == len(z_row) or z_row[slots[i]])
+    return variance
+
+
+@inlined
+def _update(
+    mean: np.ndarray, covariance: np.ndarray, left: np.ndarray, link: np.ndarray, gain: float
+) -> None:
+    """Add a row, with a gain of 1/(1 + zᵀΣz), or remove one, with −1/(1 − zᵀΣz)."""
+    for i in range(len(mean)):
+        step = gain * link[i]
+        for d in range(len(left)):
+            mean[i, d] += step * left[d]
+        for j in range(len(mean)):
+            covariance[i, j] -= step * link[j]

@@ -1,0 +1,133 @@
+"""The arrays that the feature moves share, and the bookkeeping that keeps them consistent."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..jit import helper, kernel
+
+
+class State(NamedTuple):
+    """N rows, D columns and M slots. The offset is slot M: a feature that every row holds.
+
+    Attributes
+    ----------
+    x : (N, D)
+        The data less their known mean. A gap holds its latest draw, which no move reads before a
+        row sweep has replaced it.
+    gappy, seen : (N,) and (N, D), bool
+        The rows that have gaps, and the observed cells. `seen` has no rows if there are no gaps.
+    z : (N, M) int8
+    counts : (M + 1,)
+        The holders of each slot. The offset has N, or none if the model has no offset.
+    loadings, spread : (M + 1, D)
+        The loadings, and their prior standard deviations.
+    noise : (D,)
+    gram, cross, squares : (M + 1, M + 1), (M + 1, D) and (D,)
+        ZᵀZ, ZᵀX and the columns' sums of squares: all that the loadings and scales depend on.
+    """
+
+    x: np.ndarray
+    gappy: np.ndarray
+    seen: np.ndarray
+    z: np.ndarray
+    counts: np.ndarray
+    loadings: np.ndarray
+    spread: np.ndarray
+    noise: np.ndarray
+    gram: np.ndarray
+    cross: np.ndarray
+    squares: np.ndarray
+
+
+def new_state(x: np.ndarray, slots: int, offset: bool) -> State:
+    """A state with no features. It takes `x` for its own, NaN meaning a gap."""
+    rows, columns = x.shape
+    gaps = np.isnan(x)
+    x[gaps] = 0.0
+    counts = np.zeros(slots + 1, np.int64)
+    counts[slots] = rows * offset
+    return State(
+        x,
+        gaps.any(axis=1),
+        ~gaps if gaps.any() else np.empty((0, columns), bool),
+        np.zeros((rows, slots), np.int8),
+        counts,
+        np.zeros((slots + 1, columns)),
+        np.ones((slots + 1, columns)),
+        np.ones(columns),
+        np.zeros((slots + 1, slots + 1)),
+        np.zeros((slots + 1, columns)),
+        np.zeros(columns),
+    )
+
+
+@kernel
+def count_holders(z: np.ndarray, counts: np.ndarray) -> None:
+    """Write the column sums of `z` at the start of `counts`."""
+    rows, slots = z.shape
+    # Bytes add 64 at a time, and 100 rows cannot overflow them.
+    partial = np.empty(slots, np.int8)
+    for k in range(slots):
+        counts[k] = 0
+    for first in range(0, rows, 100):
+        for k in range(slots):
+            partial[k] = 0
+        for n in range(first, min(first + 100, rows)):
+            for k in range(slots):
+                partial[k] += z[n, k]
+        for k in range(slots):
+            counts[k] += partial[k]
+
+
+@helper
+def nonzero(values: np.ndarray, length: int) -> np.ndarray:
+    """The positions, below `length`, of the values that are not zero."""
+    found = np.empty(length, np.int64)
+    size = 0
+    for k in range(length):
+        found[size] = k
+        size += values[k] != 0
+    return found[:size]
+
+
+@helper
+def pick_empty(counts: np.ndarray, z_row: np.ndarray, rng: np.random.Generator) -> int:
+    """A random slot that is empty, in `z_row` too. There must be one."""
+    while True:
+        slot = int(rng.random() * len(z_row))
+        if counts[slot] == 0 and z_row[slot] == 0:
+            return slot
+
+
+@helper
+def residual(x: np.ndarray, z: np.ndarray, loadings: np.ndarray, n: int, out: np.ndarray) -> None:
+    """Row n less its mean."""
+    slots = z.shape[1]
+    for d in range(len(out)):
+        out[d] = x[n, d] - loadings[slots, d]
+    for k in range(slots):
+        if z[n, k]:
+            for d in range(len(out)):
+                out[d] -= loadings[k, d]
+
+
+@helper
+def tally_row(state: State, n: int, sign: int, held: np.ndarray) -> None:
+    """Add row n to the counts and sums (`sign` 1), or take it out (−1). `held` is scratch."""
+    x, z, gram, cross = state.x, state.z, state.gram, state.cross
+    size = 0
+    for k in range(z.shape[1]):
+        held[size] = k
+        size += z[n, k]
+    for i in range(size):
+        state.counts[held[i]] += sign
+    held[size] = z.shape[1]
+    for i in range(size + 1):
+        for j in range(size + 1):
+            gram[held[i], held[j]] += sign
+        k = held[i]
+        for d in range(x.shape[1]):
+            cross[k, d] += sign * x[n, d]
+    for d in range(x.shape[1]):
+        state.squares[d] += sign * x[n, d] ** 2

@@ -1,0 +1,67 @@
+"""Columns that other columns determine, such as a total or a copy.
+
+The model's noise is independent between columns, and theirs is not, so features would be invented
+to explain it. They are left out of the model, and results for them follow from the relation.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..table import Table
+
+_TOLERANCE = 1e-3  # of a column's spread
+_ROWS = 5000
+
+
+class Relation(NamedTuple):
+    """Every column of a table is `table[:, kept] @ weights + intercept`."""
+
+    kept: np.ndarray
+    weights: np.ndarray
+    intercept: np.ndarray
+
+    @classmethod
+    def identity(cls, columns: int) -> "Relation":
+        return cls(np.arange(columns), np.eye(columns), np.zeros(columns))
+
+
+def find_relation(table: Table) -> Relation:
+    """Find the columns that are linear functions of the others, in all complete rows.
+
+    If most columns are, the table is taken to be features without noise, and all are kept.
+    """
+    columns = len(table.columns)
+    complete = np.flatnonzero(~np.isnan(table.values).any(axis=1))
+    x = (table.values[complete[:: len(complete) // _ROWS + 1]] - table.center) / table.unit
+    x = x[(np.abs(x) < 10).all(axis=1)]
+    if len(np.unique(x, axis=0)) < columns + 20:
+        return Relation.identity(columns)
+    varying = np.flatnonzero(x.std(axis=0) > 0.1)
+    mean = x.mean(axis=0)
+    x -= mean
+    variances, directions = np.linalg.eigh(x[:, varying].T @ x[:, varying] / len(x))
+    null = directions[:, variances < _TOLERANCE**2]
+    if not 0 < null.shape[1] <= len(varying) / 2:
+        return Relation.identity(columns)
+
+    # A total weighs more in its relation than any of its parts. Of two copies the later goes.
+    derived = []
+    for _ in range(null.shape[1]):
+        weight = np.linalg.norm(null, axis=1)
+        pivot = np.flatnonzero(weight > 0.999 * weight.max())[-1]
+        derived.append(varying[pivot])
+        null = null - np.outer(null @ null[pivot], null[pivot]) / weight[pivot] ** 2
+    kept, sources = np.setdiff1d(np.arange(columns), derived), np.setdiff1d(varying, derived)
+    slopes = np.linalg.lstsq(x[:, sources], x[:, derived])[0]
+    slopes[np.abs(slopes) < 1e-6] = 0
+    weights = np.eye(columns)
+    weights[:, derived] = 0
+    weights[np.ix_(sources, derived)] = slopes * table.unit[derived] / table.unit[sources, None]
+    means = table.center + table.unit * mean
+    intercept = means - means @ weights
+    misses = table.values[complete] @ weights[:, derived] + intercept[derived]
+    misses -= table.values[np.ix_(complete, derived)]
+    if (np.abs(misses) > 10 * _TOLERANCE * table.unit[derived]).any():
+        return Relation.identity(columns)
+    return Relation(kept, weights[kept], intercept)
