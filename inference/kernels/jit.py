@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba import types
+from numba.experimental import structref
 from numba.extending import register_jitable
 
 # Not full `fastmath`: that assumes no NaN or infinity, which gaps and empty components produce.
@@ -26,3 +28,35 @@ def helper[F: Callable[..., Any]](function: F) -> F:
 def inlined[F: Callable[..., Any]](function: F) -> F:
     """As `helper`, for a small function in a hot loop, where a call would cost more than it."""
     return register_jitable(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def lean[F: Callable[..., Any]](function: F) -> F:
+    """As `helper`, for a function that allocates nothing and returns no array.
+
+    It is compiled without reference counting, which on a tuple of arrays costs more than the
+    arithmetic of a small matrix, and takes long to compile.
+    """
+    return register_jitable(no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)(function)
+
+
+@structref.register
+class _PinnedType(types.StructRef):
+    pass
+
+
+class Pinned[T](structref.StructRefProxy):
+    """A tuple of arrays that Numba has taken apart once, so that passing it costs one pointer.
+
+    A kernel finds the tuple as `pinned.value`. The arrays are shared with Python, not copied.
+    """
+
+    value: T
+
+
+structref.define_proxy(Pinned, _PinnedType, ["value"])
+
+
+@kernel
+def pin[T](value: T) -> Pinned[T]:
+    """Pin a tuple."""
+    return Pinned(value)
