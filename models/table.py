@@ -99,14 +99,16 @@ class Table:
         """
         width = len(self.columns)
         frame = _as_frame(rows)
-        if frame is not None and self.kind != "numpy":
+        if frame is not None:
             present = set(map(str, frame.columns))
-            if absent := [column for column in self.columns if str(column) not in present]:
+            absent = [column for column in self.columns if str(column) not in present]
+            if not absent:
+                return _read_frame(frame, self.columns)
+            if self.kind != "numpy":
                 raise ValueError(
                     f"The rows lack column {_listed(absent)}, which the fit used. Add it, "
                     "filled with NaN if its values are unknown."
                 )
-            return _read_frame(frame, self.columns)
         new = _read(rows)
         if new.values.shape[1] != width:
             remedy = "Write a single row as [row]." if new.flat else "Pass the same columns."
@@ -190,6 +192,13 @@ def require_memory(size: float, what: str, remedy: str = "Ask for fewer draws or
             f"{what} needs {size / 1e9:,.2f} GB, and the limit is {limit:,.2f} GB. {remedy} "
             "The environment variable THALI_MEMORY_GB sets the limit."
         )
+
+
+def column_names(data: Any) -> list[Hashable]:
+    """The names of a frame's columns, a dict's keys or a Series' name. An array has none."""
+    if (frame := _as_frame(data)) is not None:
+        return list(frame.columns)
+    return [] if getattr(data, "name", None) is None else [data.name]
 
 
 def _as_frame(data: Any) -> Any:
@@ -349,7 +358,7 @@ def _quantiles(x: np.ndarray, counts: np.ndarray | None, levels: list[float]) ->
 
 
 def _where(columns: Sequence[Hashable], chosen: np.ndarray) -> list[Hashable]:
-    return [columns[position] for position in np.flatnonzero(chosen)]
+    return [columns[position] for position in np.flatnonzero(chosen).tolist()]
 
 
 def _listed(names: Sequence[Hashable]) -> str:

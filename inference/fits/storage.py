@@ -83,7 +83,7 @@ def table_groups(table: Table) -> dict[str, xr.Dataset]:
     return {"observed_data": observed, "table": xr.Dataset({"labels": ("byte", text)})}
 
 
-def stored_table(idata: xr.DataTree) -> Table:
+def stored_table(idata: Any) -> Table:
     """The table that `table_groups` stored."""
     labels = json.loads(idata["table"]["labels"].values.tobytes())
     observed = idata["observed_data"]

@@ -1,0 +1,118 @@
+"""How a mixture's draws are laid out in the groups of a fit's idata."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from ...models.mixture.covariance import Covariance
+from ...models.mixture.draws import MixtureDraws
+from ...models.table import Table, require_memory
+from ..diagnostics.alignment import Links
+from ..diagnostics.densities import Densities, spread_draws
+from ..kernels.mixture.predict import pool_covariances
+
+_SAMPLE = ("chain", "draw")
+_COVARIANCE_DIMS = {
+    Covariance.FULL: ("cluster", "column", "column_bis"),
+    Covariance.SHARED: ("column", "column_bis"),
+    Covariance.DIAGONAL: ("cluster", "column"),
+    Covariance.SPHERICAL: ("cluster",),
+}
+
+
+def posterior_group(
+    table: Table, draws: MixtureDraws, links: Links, scalars: Mapping[str, Any]
+) -> xr.Dataset:
+    """Each draw's clusters, with the pooled weight and moments of their components."""
+    assert draws.held is not None
+    shape, count = draws.sizes.shape, links.clusters.max() + 1
+    linked = Densities.of(draws, table.center).parts(links.components, links.shares)
+    slots = linked.owners * count + links.clusters
+    weights = np.bincount(slots, draws.weights[links.components] * links.shares).reshape(*shape, -1)
+    rows = np.ones(len(slots)) if draws.fixed else draws.held[links.components] * links.shares
+    shares = rows / np.bincount(slots, rows)[slots]
+    means = sparse.coo_array((shares, (slots, links.components))).tocsr()
+    means = means @ draws.means[: means.shape[1]]
+    covariances = _covariances(draws.covariance, linked, slots, shares, means)
+    dims = _COVARIANCE_DIMS[draws.covariance]
+    coords: dict[str, Any] = {
+        "chain": np.arange(shape[0]),
+        "draw": np.arange(shape[1]),
+        "cluster": np.arange(count),
+        **{dim: table.names for dim in ("column", "column_bis") if dim in ("column", *dims)},
+    }
+    occupied = np.add.reduceat(draws.held > 0, draws.starts[:-1], dtype=int).reshape(shape)
+    tails = {"tails": draws.tails} if np.isfinite(draws.tails).all() else {}
+    variables = {
+        "weights": ((*_SAMPLE, "cluster"), weights / weights.sum(axis=-1, keepdims=True)),
+        "means": ((*_SAMPLE, "cluster", "column"), means.reshape(*shape, count, -1)),
+        "covariances": (
+            (*_SAMPLE, *dims),
+            covariances.reshape(*shape, *(len(coords[d]) for d in dims)),
+        ),
+    }
+    for name, values in {"n_clusters": occupied, **scalars, **tails}.items():
+        variables[name] = (getattr(values, "dims", _SAMPLE), np.asarray(values))
+    return xr.Dataset(variables, coords)
+
+
+def _covariances(
+    structure: Covariance,
+    linked: Densities,
+    slots: np.ndarray,
+    shares: np.ndarray,
+    means: np.ndarray,
+) -> np.ndarray:
+    mixtures, columns = linked.mixtures, means.shape[1]
+    if structure.shared:  # one a draw, which is that of its first component
+        linked = linked.parts(mixtures.starts[:-1])
+        mixtures, slots, shares = linked.mixtures, np.arange(linked.length), np.ones(linked.length)
+        means = mixtures.means[mixtures.members]
+    shape = (len(means), columns, columns if structure.dense else 1)
+    require_memory(8 * math.prod(shape), "Storing the covariances", "Ask for fewer draws.")
+    result = np.zeros(shape)
+    pool_covariances(mixtures, slots, shares, means, result)
+    return result.mean(axis=1) if structure.spherical else result
+
+
+def components_group(table: Table, draws: MixtureDraws, links: Links) -> xr.Dataset:
+    """The unaligned components of the draws that predictions use, and their links to clusters.
+
+    A larger table has a narrower posterior and dearer predictions, so it keeps fewer draws.
+    """
+    cost = len(table.values) * draws.sizes.mean() * (draws.factors.shape[1] + 20)
+    chosen = spread_draws(draws.sizes.shape, int(np.clip(1e9 / cost, 400, 2000)))
+    kept = Densities.of(draws, table.center).take(chosen.ravel()).mixtures.members
+    linked = np.isin(links.components, kept)
+    sample = ("chain", "kept_draw")
+    return xr.Dataset(
+        {
+            "sizes": (sample, draws.sizes.ravel()[chosen]),
+            "tails": (sample, draws.tails.ravel()[chosen]),
+            "weights": ("component", draws.weights[kept]),
+            "means": (("component", "column"), draws.means[kept]),
+            "factors": (("component", "entry"), draws.factors[kept]),
+            "link_components": ("link", np.searchsorted(kept, links.components[linked])),
+            "link_clusters": ("link", links.clusters[linked]),
+            "link_shares": ("link", links.shares[linked]),
+        },
+        attrs={"covariance": draws.covariance.value, "fixed": int(draws.fixed)},
+    )
+
+
+def stored_draws(group: Any) -> MixtureDraws:
+    """The draws in a `components_group`."""
+    arrays = {
+        name: group[name].values for name in ("sizes", "weights", "means", "factors", "tails")
+    }
+    structure = Covariance(group.attrs["covariance"])
+    return MixtureDraws(**arrays, held=None, covariance=structure, fixed=bool(group.attrs["fixed"]))
+
+
+def stored_links(group: Any) -> Links:
+    """The links in a `components_group`."""
+    return Links(*(group[f"link_{name}"].values for name in Links._fields))

@@ -1,0 +1,112 @@
+"""What every predictive distribution can do: score rows, fill their gaps, and make new ones."""
+
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...models.table import Table, require_memory
+
+Seed = int | np.random.Generator | None
+
+_INTERVAL_DRAWS = 2000
+_BLOCK = 8_000_000  # numbers held at a time when each row needs one for every draw
+
+
+class Predictive(ABC):
+    """A distribution of rows, averaged over a posterior.
+
+    Wherever a method takes `rows`, they may be an array or a frame, may have gaps, and default to
+    the rows that were fitted. A frame is matched by column name and answered with its own index.
+    """
+
+    table: Table
+
+    def log_density(self, rows: Any = None) -> Any:
+        """The log posterior predictive density of each row's observed cells."""
+        new = self._rows(rows)
+        return new.per_row(self._log_density(new.values), "log_density")
+
+    def impute(self, rows: Any = None) -> Any:
+        """The table with each gap filled by its posterior mean."""
+        new = self._rows(rows)
+        filled = new.values.copy()
+        for which in _blocks_with_gaps(new, _BLOCK):
+            block = filled[which]
+            filled[which] = np.where(np.isnan(block), self._fill_mean(new, which), block)
+        return new.like(filled)
+
+    def impute_interval(
+        self, rows: Any = None, prob: float = 0.9, random_seed: Seed = 0
+    ) -> tuple[Any, Any]:
+        """Two tables: the ends of each gap's equal-tailed interval of probability `prob`.
+
+        Observed cells are the same in both. The ends are quantiles of 2,000 predictive draws.
+        """
+        levels = self._levels(prob)
+        new, rng = self._rows(rows), np.random.default_rng(random_seed)
+        ends = np.repeat(new.values[None], 2, axis=0)
+        for which in _blocks_with_gaps(new, _BLOCK // _INTERVAL_DRAWS):
+            draws = self._fill_draws(new, which, _INTERVAL_DRAWS, rng)
+            row, column = np.nonzero(np.isnan(new.values[which]))
+            ends[:, which[row], column] = np.quantile(draws, levels, axis=0)
+        return new.like(ends[0]), new.like(ends[1])
+
+    def impute_draws(self, rows: Any = None, n: int = 5, random_seed: Seed = None) -> list[Any]:
+        """Multiple imputation: a list of `n` tables, each with its gaps drawn afresh."""
+        new, rng = self._rows(rows), np.random.default_rng(random_seed)
+        require_memory(16 * whole_number(n) * new.values.size, f"Making {n} tables", "Lower n.")
+        tables = np.repeat(new.values[None], n, axis=0)
+        if len(which := np.flatnonzero(np.isnan(new.values).any(axis=1))):
+            # All rows at once, so that each table rests on one draw of the parameters.
+            tables[:, np.isnan(new.values)] = self._fill_draws(new, which, n, rng)
+        return [new.like(values) for values in tables]
+
+    def simulate(self, n: int, random_seed: Seed = None) -> Any:
+        """`n` new rows from the posterior predictive distribution."""
+        size = 24 * whole_number(n) * len(self.table.columns)
+        require_memory(size, f"Simulating {n:,} rows", "Lower n.")
+        return self.table.new_rows(self._simulate(n, np.random.default_rng(random_seed)))
+
+    def _rows(self, rows: Any) -> Table:
+        return self.table if rows is None else self.table.match(rows)
+
+    @staticmethod
+    def _levels(prob: float) -> list[float]:
+        if not 0 < prob < 1:
+            raise ValueError(f"prob is {prob}, and must be between 0 and 1, such as 0.9.")
+        return [0.5 - prob / 2, 0.5 + prob / 2]
+
+    # What a model supplies. Arrays are in the data's units, and `which` holds positions of rows.
+
+    @abstractmethod
+    def _log_density(self, values: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _simulate(self, n: int, rng: np.random.Generator) -> np.ndarray: ...
+
+    @abstractmethod
+    def _fill_mean(self, rows: Table, which: np.ndarray) -> np.ndarray:
+        """`rows.values[which]` with its gaps filled."""
+
+    @abstractmethod
+    def _fill_draws(
+        self, rows: Table, which: np.ndarray, n: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """(n, gaps): draws of the gaps of `rows.values[which]`, in row-major order."""
+
+
+def whole_number(n: Any, name: str = "n") -> int:
+    """`n`, if it is a positive whole number."""
+    if not isinstance(n, numbers.Integral) or n < 1:
+        raise ValueError(f"{name} is {n!r}, and must be a whole number of at least 1.")
+    return int(n)
+
+
+def _blocks_with_gaps(rows: Table, cells: int) -> Iterator[np.ndarray]:
+    which = np.flatnonzero(np.isnan(rows.values).any(axis=1))
+    size = max(1, cells // len(rows.columns))
+    for start in range(0, len(which), size):
+        yield which[start : start + size]

@@ -1,0 +1,77 @@
+"""Losses between partitions, by contingency tables.
+
+Variation of information and Binder's loss are both Σ f(aᵢ) + Σ f(bⱼ) − 2 Σ f(nᵢⱼ), over the sizes
+of two partitions' clusters and of their intersections, with f(n) = n log n or n². So a loss is
+just a table `cost` of f at every whole number, and kernels take no logarithm.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .jit import kernel
+
+type Array = np.ndarray
+
+
+class Items(NamedTuple):
+    """Rows that every draw labels alike, each set of them as one item."""
+
+    labels: Array  # (items, draws)
+    weights: Array  # (items,): the rows in each
+    cost: Array  # (all rows + 1,)
+
+
+@kernel
+def cross_tabulate(items: Items, clusters: Array, cells: Array) -> None:
+    """Add to cells[draw, label, cluster] the rows that have that label and that cluster."""
+    for i in range(len(clusters)):
+        for s in range(len(cells)):
+            cells[s, items.labels[i, s], clusters[i]] += items.weights[i]
+
+
+@kernel
+def sweep(items: Items, clusters: Array, cells: Array, sizes: Array) -> int:
+    """Move each item in turn to the cluster that most lowers the expected loss. Count the moves."""
+    cost, draws = items.cost, len(cells)
+    shared = np.zeros(len(sizes))
+    moves = 0
+    for i in range(len(clusters)):
+        weight, old = items.weights[i], clusters[i]
+        sizes[old] -= weight
+        for c in range(len(sizes)):
+            shared[c] = 0.0
+        for s in range(draws):
+            label = items.labels[i, s]
+            cells[s, label, old] -= weight
+            for c in range(len(sizes)):
+                n = np.uint64(cells[s, label, c])
+                shared[c] += cost[n + np.uint64(weight)] - cost[n]
+        best, lowest = old, np.inf
+        for c in range(len(sizes)):
+            change = cost[sizes[c] + weight] - cost[sizes[c]] - 2.0 * shared[c] / draws
+            if c == old:
+                change -= 1e-7 * weight  # so that rounding error moves nothing
+            if change < lowest:
+                best, lowest = c, change
+        clusters[i] = best
+        sizes[best] += weight
+        for s in range(draws):
+            cells[s, items.labels[i, s], best] += weight
+        moves += best != old
+    return moves
+
+
+@kernel
+def shared_costs(labels: Array, cost: Array, cells: Array, result: Array) -> None:
+    """result[s, t] = Σ f(nᵢⱼ) between the rows s and t of `labels`. `cells` is zeroed room."""
+    for s in range(len(labels)):
+        for t in range(s + 1):
+            for i in range(labels.shape[1]):
+                cells[labels[s, i], labels[t, i]] += 1
+            total = 0.0
+            for a in range(len(cells)):
+                for b in range(len(cells)):
+                    total += cost[cells[a, b]]
+                    cells[a, b] = 0
+            result[s, t] = result[t, s] = total
