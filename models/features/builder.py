@@ -207,7 +207,7 @@ def _given(name: str, value: Any, relation: Relation | None = None, scalar: bool
     if isinstance(value, Variable):
         return _learned(name, value, "column" if relation and not scalar else None)
     array = np.asarray(value)
-    shapes = [(), relation.intercept.shape] if relation else [()]
+    shapes = [(), (len(relation.kept) + len(relation.derived),)] if relation else [()]
     numeric = array.dtype.kind in "iuf" and array.shape in shapes
     if not (numeric and np.all((array > 0) & np.isfinite(array))):
         each = ", one for each column," if relation else ""

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.transforms import Transform, _default_transform
 from pytensor.tensor.random.op import RandomVariable

@@ -15,15 +15,49 @@ _ROWS = 5000
 
 
 class Relation(NamedTuple):
-    """Every column of a table is `table[:, kept] @ weights + intercept`."""
+    """The columns `derived` of a table are `table[:, kept] @ weights + intercept`."""
 
     kept: np.ndarray
+    derived: np.ndarray
     weights: np.ndarray
     intercept: np.ndarray
 
     @classmethod
     def identity(cls, columns: int) -> "Relation":
-        return cls(np.arange(columns), np.eye(columns), np.zeros(columns))
+        return cls(np.arange(columns), np.arange(0), np.zeros((columns, 0)), np.zeros(0))
+
+    def of_rows(self, x: np.ndarray) -> np.ndarray:
+        """All the columns of rows, from the kept ones, which are on the last axis."""
+        return self._join(x, x @ self.weights + self.intercept)
+
+    def of_effects(self, x: np.ndarray) -> np.ndarray:
+        """Likewise for differences between rows."""
+        return self._join(x, x @ self.weights)
+
+    def of_noise(self, sd: np.ndarray) -> np.ndarray:
+        """Likewise for the standard deviations of independent noise."""
+        return self._join(sd, np.sqrt(sd**2 @ self.weights**2))
+
+    def complete(self, given: np.ndarray, guess: np.ndarray, sd: np.ndarray) -> np.ndarray:
+        """Fill the gaps of whole rows from a `guess` (..., row, kept), so that the relation holds.
+
+        Where a total is known and its parts are not, they share the guess's miss by variance.
+        """
+        gaps = np.isnan(given[:, self.kept])
+        filled = np.where(gaps, guess, given[:, self.kept])
+        known = ~np.isnan(given[:, self.derived])
+        for row in np.flatnonzero(gaps.any(axis=1) & known.any(axis=1)):
+            weights, scale = self.weights[:, known[row]], sd * gaps[row]
+            totals = (given[row, self.derived] - self.intercept)[known[row]]
+            miss = totals - filled[..., row, :] @ weights
+            filled[..., row, :] += miss @ np.linalg.pinv(scale[:, None] * weights) * scale
+        return self.of_rows(filled)
+
+    def _join(self, kept: np.ndarray, derived: np.ndarray) -> np.ndarray:
+        if not len(self.derived):
+            return kept
+        order = np.argsort(np.r_[self.kept, self.derived])
+        return np.concatenate([kept, derived], axis=-1)[..., order]
 
 
 def find_relation(table: Table) -> Relation:
@@ -52,16 +86,15 @@ def find_relation(table: Table) -> Relation:
         pivot = np.flatnonzero(weight > 0.999 * weight.max())[-1]
         derived.append(varying[pivot])
         null = null - np.outer(null @ null[pivot], null[pivot]) / weight[pivot] ** 2
+    derived.sort()
     kept, sources = np.setdiff1d(np.arange(columns), derived), np.setdiff1d(varying, derived)
     slopes = np.linalg.lstsq(x[:, sources], x[:, derived])[0]
     slopes[np.abs(slopes) < 1e-6] = 0
-    weights = np.eye(columns)
-    weights[:, derived] = 0
-    weights[np.ix_(sources, derived)] = slopes * table.unit[derived] / table.unit[sources, None]
+    weights = np.zeros((columns, len(derived)))
+    weights[sources] = slopes * table.unit[derived] / table.unit[sources, None]
     means = table.center + table.unit * mean
-    intercept = means - means @ weights
-    misses = table.values[complete] @ weights[:, derived] + intercept[derived]
-    misses -= table.values[np.ix_(complete, derived)]
+    intercept = means[derived] - means @ weights
+    misses = (table.values @ weights + intercept - table.values[:, derived])[complete]
     if (np.abs(misses) > 10 * _TOLERANCE * table.unit[derived]).any():
         return Relation.identity(columns)
-    return Relation(kept, weights[kept], intercept)
+    return Relation(kept, np.array(derived), weights[kept], intercept)
