@@ -81,7 +81,13 @@ class Densities(NamedTuple):
         """The logarithm of the mixtures' mean density."""
         result = np.empty(len(values))
         for work, places in self._blocks(values):
-            result[places] = log_mean_exp(self._log_likelihoods(work))
+            # So few mixtures at a time that their densities stay in cache.
+            parts = np.array_split(np.arange(self.length), -(-self.length * len(places) // 2**18))
+            sums = [
+                log_mean_exp(self.take(part)._log_likelihoods(work)) + np.log(len(part))
+                for part in parts
+            ]
+            result[places] = np.logaddexp.reduce(sums) - np.log(self.length)
         return result
 
     def probabilities(self, values: np.ndarray, clusters: np.ndarray, count: int) -> np.ndarray:

@@ -13,7 +13,6 @@ from ...models.mixture.draws import MixtureDraws
 from ...models.table import Table, require_memory
 from ..diagnostics.alignment import Links
 from ..diagnostics.densities import Densities, spread_draws
-from ..kernels.mixture.predict import pool_covariances
 
 _SAMPLE = ("chain", "draw")
 _COVARIANCE_DIMS = {
@@ -30,14 +29,15 @@ def posterior_group(
     """Each draw's clusters, with the pooled weight and moments of their components."""
     assert draws.held is not None
     shape, count = draws.sizes.shape, links.clusters.max() + 1
-    linked = Densities.of(draws, table.center).parts(links.components, links.shares)
-    slots = linked.owners * count + links.clusters
+    slots = (np.searchsorted(draws.starts, links.components, "right") - 1) * count + links.clusters
     weights = np.bincount(slots, draws.weights[links.components] * links.shares).reshape(*shape, -1)
     rows = np.ones(len(slots)) if draws.fixed else draws.held[links.components] * links.shares
     shares = rows / np.bincount(slots, rows)[slots]
-    means = sparse.coo_array((shares, (slots, links.components))).tocsr()
-    means = means @ draws.means[: means.shape[1]]
-    covariances = _covariances(draws.covariance, linked, slots, shares, means)
+    pooling = sparse.csr_array(
+        (shares, (slots, links.components)), (weights.size, len(draws.means))
+    )
+    means = pooling @ draws.means
+    covariances = _covariances(draws, pooling, means)
     dims = _COVARIANCE_DIMS[draws.covariance]
     coords: dict[str, Any] = {
         "chain": np.arange(shape[0]),
@@ -60,22 +60,28 @@ def posterior_group(
     return xr.Dataset(variables, coords)
 
 
-def _covariances(
-    structure: Covariance,
-    linked: Densities,
-    slots: np.ndarray,
-    shares: np.ndarray,
-    means: np.ndarray,
-) -> np.ndarray:
-    mixtures, columns = linked.mixtures, means.shape[1]
-    if structure.shared:  # one a draw, which is that of its first component
-        linked = linked.parts(mixtures.starts[:-1])
-        mixtures, slots, shares = linked.mixtures, np.arange(linked.length), np.ones(linked.length)
-        means = mixtures.means[mixtures.members]
-    shape = (len(means), columns, columns if structure.dense else 1)
-    require_memory(8 * math.prod(shape), "Storing the covariances", "Ask for fewer draws.")
-    result = np.zeros(shape)
-    pool_covariances(mixtures, slots, shares, means, result)
+def _covariances(draws: MixtureDraws, pooling: sparse.csr_array, means: np.ndarray) -> np.ndarray:
+    """Each pool's covariance: the mean of its components' own, and the spread of their means."""
+    structure, columns = draws.covariance, means.shape[1]
+    if structure.shared:
+        factors = structure.unpack(draws.factors[draws.starts[:-1]], columns)
+        return factors @ factors.mT
+    shape = (columns, columns) if structure.dense else (columns,)
+    size = math.prod(shape)
+    require_memory(8 * len(means) * size, "Storing the covariances", "Ask for fewer draws.")
+    result, step = np.empty((len(means), *shape)), max(1, 100_000 // size)
+    for first in range(0, len(means), step):
+        starts = pooling.indptr[first : first + step + 1]
+        members, shares = (x[starts[0] : starts[-1]] for x in (pooling.indices, pooling.data))
+        offsets = draws.means[members] - means[first : first + step].repeat(np.diff(starts), axis=0)
+        if structure.dense:
+            factors = structure.unpack(draws.factors[members], columns)
+            roots = np.concatenate([factors, offsets[..., None]], axis=2)
+            moments = roots @ roots.mT
+        else:
+            moments = draws.factors[members] ** 2 + offsets**2
+        part = sparse.csr_array((shares, np.arange(len(members)), starts - starts[0]))
+        result[first : first + step] = (part @ moments.reshape(-1, size)).reshape(-1, *shape)
     return result.mean(axis=1) if structure.spherical else result
 
 

@@ -177,28 +177,3 @@ def draw_gaps(
                     for a in range(gaps):
                         j = rows.gap_columns[rows.patterns[row], a]
                         result[s, repeat, places[row] + a] = scratch.row[j] + mixtures.origin[j]
-
-
-@kernel
-def pool_covariances(
-    mixtures: Mixtures, slots: Array, shares: Array, centers: Array, result: Array
-) -> None:
-    """Add each member's share of its second moment about centers[slot] to result[slot].
-
-    `result` is (slots, D, D), or (slots, D, 1) for variances alone.
-    """
-    factor, moment = np.zeros(result.shape[1:]), np.zeros(result.shape[1:])
-    offset = np.zeros(len(factor))
-    for position in range(len(slots)):
-        member, slot = mixtures.members[position], slots[position]
-        for j in range(len(offset)):
-            offset[j] = mixtures.means[member, j] - centers[slot, j]
-        tri.unpack(factor, mixtures.factors[member])
-        tri.square(moment, factor)
-        tri.add_outer(moment, offset, 1.0)
-        for j in range(len(offset)):
-            last = tri.diagonal_at(moment, j)
-            for i in range(last + 1):
-                result[slot, j, i] += shares[position] * moment[j, i]
-            for i in range(last):
-                result[slot, i, j] = result[slot, j, i]
