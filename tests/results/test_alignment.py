@@ -1,8 +1,8 @@
 import arviz as az
 import numpy as np
 import pytest
+from handmade import MEANS, ROOTS, WEIGHTS, assemble, pack, sample_rows, wobble
 from numpy.testing import assert_allclose, assert_array_equal
-from results.handmade import MEANS, ROOTS, WEIGHTS, assemble, pack, sample_rows, wobble
 
 from thali.inference.diagnostics.alignment import align_mixture
 

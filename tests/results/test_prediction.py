@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from handmade import MEANS, assemble, naive_terms, pack, sample_rows, wobble
 from numpy.testing import assert_allclose, assert_array_equal
-from results.handmade import MEANS, assemble, naive_terms, pack, sample_rows, wobble
 from scipy import stats
 from scipy.integrate import cumulative_trapezoid
 
