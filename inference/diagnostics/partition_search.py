@@ -9,7 +9,7 @@ from ...models.table import require_memory
 from ..kernels import partitions as kernels
 from ..kernels.partitions import Items
 
-_SPLITS = 8
+_WORK = 4e6  # items x draws x labels, over all the starts
 _SWEEPS = 20
 
 
@@ -25,8 +25,15 @@ class Search(NamedTuple):
     items: Items
     most: int
 
-    def start_at(self, draw: int) -> State:
-        return self.descend(self.items.labels[:, draw])
+    def run(self) -> np.ndarray:
+        """Each item's cluster. Small problems have the most local optima, and get most starts."""
+        labels = self.items.labels
+        effort = int(np.clip(_WORK / (labels.size * (int(labels.max()) + 1)), 1, 4))
+        starts = np.unique(np.linspace(labels.shape[1] - 1, 0, effort).astype(int))
+        states = (self.descend(labels[:, draw]) for draw in starts)
+        distinct = {state.clusters.tobytes(): state for state in states}
+        results = (self.try_splits(state, effort) for state in distinct.values())
+        return min(results, key=lambda state: state.loss).clusters
 
     def descend(self, clusters: np.ndarray) -> State:
         """Move items and merge clusters until neither helps."""
@@ -35,9 +42,10 @@ class Search(NamedTuple):
             clusters = np.minimum(by_size(clusters, items.weights), self.most - 1)
             cells = tabulate(items, clusters, min(clusters.max() + 2, self.most))  # one is spare
             sizes = cells[0].sum(axis=0)
+            slopes = items.cost[cells + 1] - items.cost[cells]
             for _ in range(_SWEEPS):
                 # Among very many items, the last few moves are not worth a sweep.
-                if kernels.sweep(items, clusters, cells, sizes) <= len(clusters) // 2000:
+                if kernels.sweep(items, clusters, cells, slopes, sizes) <= len(clusters) // 2000:
                     break
             merged = self.best_merges(cells)
             if (merged != np.arange(len(sizes))).any():
@@ -79,21 +87,22 @@ class Search(NamedTuple):
             score(int(a), alive[alive != a])
         return best
 
-    def try_splits(self, state: State) -> State:
-        """Give a cluster of its own to each part that a draw sets apart, and keep what helps."""
-        for draw in self.splitting_draws(state.cells):
-            cells, labels = state.cells[draw], self.items.labels[:, draw]
-            moved = _set_apart(cells)[labels, state.clusters]
-            trial = self.descend(np.where(moved, labels + np.int64(cells.shape[1]), state.clusters))
+    def try_splits(self, state: State, tries: int) -> State:
+        """Split every cluster as some draw does, let merges undo what they will, and keep gains."""
+        for position in (np.arange(tries) + 0.5) / tries:
+            apart = _set_apart(state.cells)
+            splitting = apart.any(axis=1)
+            common = splitting.mean(axis=0) > 0.25  # a rarer split cannot lower the expected loss
+            if not common.any():
+                break
+            draws = (splitting.cumsum(axis=0) > position * splitting.sum(axis=0)).argmax(axis=0)
+            clusters, draw = state.clusters, draws[state.clusters]
+            labels = self.items.labels[np.arange(len(draw)), draw].astype(np.int64)
+            moved = common[clusters] & apart[draw, labels, clusters]
+            trial = self.descend(clusters + moved * (labels + 1) * len(common))
             if trial.loss < state.loss - 1e-6:
                 state = trial
         return state
-
-    def splitting_draws(self, cells: np.ndarray) -> np.ndarray:
-        """Draws to split by. A split that few draws make cannot lower the expected loss."""
-        apart = _set_apart(cells).any(axis=1)
-        draws = np.flatnonzero((apart & (apart.mean(axis=0) > 0.25)).any(axis=1))
-        return draws[:: max(1, -(-len(draws) // _SPLITS))]
 
 
 def _set_apart(cells: np.ndarray) -> np.ndarray:

@@ -17,7 +17,6 @@ from ..kernels.partitions import Items
 from .partition_search import Search, by_size, tabulate
 
 _MOST_WEIGHT = 4_000_000  # larger counts are scaled down, to bound the table of costs
-_STARTS = 3
 _COMPARED_ROWS = 200
 
 
@@ -36,8 +35,8 @@ class Loss(Enum):
         raise ValueError(f"loss must be 'vi' or 'binder', but is {value!r}.")
 
     def costs(self, rows: int) -> np.ndarray:
-        """f(0), ..., f(rows), for the loss Σ f(aᵢ) + Σ f(bⱼ) − 2 Σ f(nᵢⱼ), times `rows`."""
-        n = np.arange(rows + 1.0)
+        """f(0), ..., f(rows + 1), for the loss Σ f(aᵢ) + Σ f(bⱼ) − 2 Σ f(nᵢⱼ), times `rows`."""
+        n = np.arange(rows + 2.0)
         return xlogy(n, n) / np.log(2) if self is Loss.VI else n * n / max(rows - 1, 1)
 
 
@@ -71,7 +70,7 @@ def estimate_partition(
 ) -> np.ndarray:
     """The partition of least expected loss that a local search finds. It need not be a draw.
 
-    The search starts from several draws. It moves single rows, merges clusters, and splits them
+    The search starts from a few draws. It moves single rows, merges clusters, and splits them
     as draws do. Time and memory are linear in the rows and in the draws.
 
     Parameters
@@ -95,12 +94,7 @@ def estimate_partition(
     """
     labels = _read_draws(draws)
     items, inverse = _collapse(labels, counts, Loss(loss))
-    search = Search(items, max_clusters or len(items.weights))
-    starts = np.unique(np.linspace(0, len(labels) - 1, _STARTS).astype(int))
-    # Starts that settle in the same place are split only once.
-    settled = {state.clusters.tobytes(): state for state in map(search.start_at, starts)}
-    best = min(map(search.try_splits, settled.values()), key=lambda state: state.loss)
-    return by_size(best.clusters[inverse], counts)
+    return by_size(Search(items, max_clusters or len(items.weights)).run()[inverse], counts)
 
 
 def partition_distances(

@@ -19,7 +19,7 @@ class Items(NamedTuple):
 
     labels: Array  # (items, draws)
     weights: Array  # (items,): the rows in each
-    cost: Array  # (all rows + 1,)
+    cost: Array  # (all rows + 2,)
 
 
 @kernel
@@ -31,34 +31,46 @@ def cross_tabulate(items: Items, clusters: Array, cells: Array) -> None:
 
 
 @kernel
-def sweep(items: Items, clusters: Array, cells: Array, sizes: Array) -> int:
-    """Move each item in turn to the cluster that most lowers the expected loss. Count the moves."""
+def sweep(items: Items, clusters: Array, cells: Array, slopes: Array, sizes: Array) -> int:
+    """Move each item in turn to the cluster that most lowers the expected loss. Count the moves.
+
+    `slopes` is kept equal to f(cells + 1) − f(cells), so that a single row is scored by adding
+    up contiguous numbers.
+    """
     cost, draws = items.cost, len(cells)
     shared = np.zeros(len(sizes))
     moves = 0
     for i in range(len(clusters)):
-        weight, old = items.weights[i], clusters[i]
-        sizes[old] -= weight
+        weight, old, staying = items.weights[i], clusters[i], 0.0
         for c in range(len(sizes)):
             shared[c] = 0.0
         for s in range(draws):
             label = items.labels[i, s]
-            cells[s, label, old] -= weight
-            for c in range(len(sizes)):
-                n = np.uint64(cells[s, label, c])
-                shared[c] += cost[n + np.uint64(weight)] - cost[n]
-        best, lowest = old, np.inf
+            staying += cost[cells[s, label, old]] - cost[cells[s, label, old] - weight]
+            if weight == 1:
+                for c in range(len(sizes)):
+                    shared[c] += slopes[s, label, c]
+            else:
+                for c in range(len(sizes)):
+                    shared[c] += (
+                        cost[cells[s, label, c] + weight * (c != old)] - cost[cells[s, label, c]]
+                    )
+        best = old
+        lowest = cost[sizes[old]] - cost[sizes[old] - weight] - 2.0 * staying / draws
+        lowest -= 1e-7 * weight  # so that rounding error moves nothing
         for c in range(len(sizes)):
-            change = cost[sizes[c] + weight] - cost[sizes[c]] - 2.0 * shared[c] / draws
-            if c == old:
-                change -= 1e-7 * weight  # so that rounding error moves nothing
-            if change < lowest:
-                best, lowest = c, change
-        clusters[i] = best
-        sizes[best] += weight
-        for s in range(draws):
-            cells[s, items.labels[i, s], best] += weight
-        moves += best != old
+            if c != old:
+                change = cost[sizes[c] + weight] - cost[sizes[c]] - 2.0 * shared[c] / draws
+                if change < lowest:
+                    best, lowest = c, change
+        if best != old:
+            clusters[i], moves = best, moves + 1
+            for c, added in ((old, -weight), (best, weight)):
+                sizes[c] += added
+                for s in range(draws):
+                    label = items.labels[i, s]
+                    n = cells[s, label, c] + added
+                    cells[s, label, c], slopes[s, label, c] = n, cost[n + 1] - cost[n]
     return moves
 
 
