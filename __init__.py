@@ -5,31 +5,61 @@ from .inference.diagnostics.feature_alignment import align_features
 from .inference.fits.base import load
 from .inference.fits.features import FeatureFit
 from .inference.fits.fit_features import fit_features
+from .inference.fits.fit_mixture import fit_mixture
 from .inference.fits.mixture import MixtureFit
 from .inference.steps.features import FeatureGibbs
+from .inference.steps.graph import UnsupportedModelError
+from .inference.steps.mixture import MixtureGibbs
 from .models import gaussian
 from .models.features import buffet
 from .models.features.builder import IBP, latent_features
 from .models.features.likelihood import LinearGaussian, Loadings, Scale
 from .models.features.priors import BetaBernoulli, FeatureSticks, IndianBuffet, StickBreaking
+from .models.hyperpriors import LearnedGamma, LearnedLogNormal
+from .models.mixture.builder import gaussian_mixture
+from .models.mixture.factors import InverseWishartFactors, WishartScale
+from .models.mixture.finite import FiniteMixtures, FixedNumber
+from .models.mixture.likelihood import GaussianMixture
+from .models.mixture.means import ConjugateMeans, IndependentMeans
+from .models.mixture.priors import ComponentPrior
+from .models.mixture.processes import DirichletProcess, PitmanYor
+from .models.mixture.weights import WeightPrior, Weights
 
 __all__ = [
     "IBP",
     "BetaBernoulli",
+    "ComponentPrior",
+    "ConjugateMeans",
+    "DirichletProcess",
     "FeatureFit",
     "FeatureGibbs",
     "FeatureSticks",
+    "FiniteMixtures",
+    "FixedNumber",
+    "GaussianMixture",
+    "IndependentMeans",
     "IndianBuffet",
+    "InverseWishartFactors",
+    "LearnedGamma",
+    "LearnedLogNormal",
     "LinearGaussian",
     "Loadings",
     "MixtureFit",
+    "MixtureGibbs",
+    "PitmanYor",
     "Scale",
     "StickBreaking",
+    "UnsupportedModelError",
+    "WeightPrior",
+    "Weights",
+    "WishartScale",
     "align_features",
     "buffet",
     "diagnostics",
     "fit_features",
+    "fit_mixture",
     "gaussian",
+    "gaussian_mixture",
     "latent_features",
     "load",
 ]

@@ -60,7 +60,7 @@ def split_options(
 
 
 class StopSampling(Exception):  # noqa: N818
-    """Raised by a `keep` function to abandon a run, as when a cap on storage binds."""
+    """Raised by `keep` or `watch` to abandon a run, as when a cap on storage binds."""
 
 
 def run_chains[Record](
@@ -70,20 +70,23 @@ def run_chains[Record](
     *,
     step: Any = None,
     cheap: bool = False,
+    watch: Callable[[dict[str, Any]], None] = lambda statistics: None,
 ) -> list[list[Record]]:
     """Sample, and return what `keep(draw, point, statistics)` made of each draw, chain by chain.
 
     PyMC's trace would hold every variable at full size, warm-up included, so it is given none.
-    `keep` sees the draws after warm-up, with transformed values, and copies what it wants.
+    `keep` sees the draws after warm-up, with transformed values, and copies what it wants;
+    `watch` sees the statistics of every draw.
     After Ctrl-C the chains are cut to a common length. A `cheap` step runs on one core unless
     told otherwise, because sending its draws between processes would take longer than making them.
     """
     records: dict[int, list[Record]] = defaultdict(list)
 
     def collect(trace: Any, draw: Any) -> None:
+        statistics = {name: value for each in draw.stats for name, value in each.items()}
+        watch(statistics)
         if not draw.tuning:
             chain = records[draw.chain]
-            statistics = {name: value for each in draw.stats for name, value in each.items()}
             chain.append(keep(len(chain), draw.point, statistics))
 
     # PyMC ends by asking the trace for the draws, which is where `_NoTrace` stops it.

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from .jit import inlined
 
@@ -21,6 +21,7 @@ from .jit import inlined
 WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
 
 type Lanes = Any
+intrinsic: Any = extending.intrinsic  # a call leaves out the first argument
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 

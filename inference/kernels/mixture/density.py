@@ -68,7 +68,7 @@ def aligned_zeros(*shape: int) -> Array:
     return room[start : start + math.prod(shape)].reshape(shape)
 
 
-def arrange_rows(values: Array, origin: Array) -> tuple[Rows, Array]:
+def arrange_rows(values: Array, origin: Array | float) -> tuple[Rows, Array]:
     """Lay out a table in which NaN is missing. Also return which of its rows each place holds."""
     size, columns = values.shape
     missing = np.isnan(values)

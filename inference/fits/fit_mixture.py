@@ -1,0 +1,166 @@
+"""From a table to a mixture fit, in one call."""
+
+import contextlib
+import math
+import os
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from scipy.special import softmax
+
+from ...models.mixture.builder import choose_weights, gaussian_mixture
+from ...models.mixture.draws import MixtureDraws
+from ...models.table import read_table, require_memory
+from ..diagnostics.partitions import Loss
+from ..steps.graph import Point, evaluate, value_name
+from ..steps.mixture import MixtureGibbs
+from .mixture import MixtureFit
+from .reading import Reading, cap_notes, number_of_components, varies
+from .sampling import Sampling, StopSampling, run_chains, split_options
+
+# Draws are thinned so that this many bytes hold the covariances of eight clusters.
+_COVARIANCE_BYTES = 2**28
+
+
+def fit_mixture(
+    table: Any, components: int | None = None, *, loss: str = "vi", **options: Any
+) -> MixtureFit:
+    """Find the clusters of a table, and how many there are.
+
+    Parameters
+    ----------
+    table : array or frame
+        Rows x columns of numbers; NaN is a missing cell. One dimension means one column.
+    components : int, optional
+        The number of components. By default it is inferred.
+    loss : "vi" or "binder"
+        What `labels` minimises in expectation: the variation of information, or Binder's loss.
+    **options
+        Those of `gaussian_mixture`; and `draws` (1000), `tune` (200), `chains` (4), `cores`,
+        `random_seed`, `progressbar` and `mp_ctx`, as for `pm.sample`.
+
+    Warns
+    -----
+    UserWarning
+        If the chains have not converged, or a `max_components` that was given binds.
+
+    Examples
+    --------
+    >>> import numpy as np, thali
+    >>> rows = np.random.default_rng(0).normal(size=(200, 2)) + [[0], [8]] * 100
+    >>> thali.fit_mixture(rows, random_seed=0, progressbar=False).n_clusters
+    2
+    """
+    of_model, sampling = split_options(options, gaussian_mixture, own=["loss"])
+    Loss(loss)
+    table = read_table(table, of_model.pop("counts", None))
+    cap = of_model.get("max_components")
+    slots = choose_weights(components, of_model.get("weights"), cap)[1]
+    while True:
+        with contextlib.suppress(StopSampling):
+            reading = _sample(
+                gaussian_mixture(table, components, **of_model), sampling, cap is None
+            )
+            break
+        of_model["max_components"] = slots = 3 * slots
+    fit = MixtureFit.assemble(
+        *reading[:4], loss=loss, random_seed=sampling.random_seed, notes=reading.notes
+    )
+    for message in [*reading.notes, *([] if fit.converged else [fit.convergence.message])]:
+        warnings.warn(message, stacklevel=2)
+    return fit
+
+
+class _Draw(NamedTuple):
+    """The slots in use of one draw, as the point holds them."""
+
+    log_weights: np.ndarray
+    means: np.ndarray
+    factors: np.ndarray
+    held: np.ndarray
+    numbers: list[float]  # the log-likelihood, whether the cap bound, and the scalar variables
+
+
+def _sample(model: pm.Model, sampling: Sampling, grow: bool) -> Reading:
+    """Run the chains, storing only the slots in use. If `grow`, stop as soon as the cap binds."""
+    likelihood, table = model["x"], model.table  # type: ignore[attr-defined]
+    covariance, (rows, columns) = likelihood.owner.op.covariance, table.values.shape
+    size = 8 * sampling.chains * sampling.draws * columns * (columns if covariance.dense else 1)
+    thin = min(math.ceil(8 * size / _COVARIANCE_BYTES), math.ceil(sampling.draws / 200))
+    require_memory(
+        8 * size / thin, "Storing the draws", 'Use covariance="diagonal" or fewer draws.'
+    )
+    scalars = [rv for rv in model.free_RVs if rv.ndim == 0]
+    keys = [value_name(model, rv) for rv in scalars]
+    weights = value_name(model, model["weights"]) if "weights" in model else ""
+    factors = value_name(model, model["factors"])
+
+    def keep(draw: int, point: Point, statistics: dict[str, Any]) -> _Draw | None:
+        if draw % thin:
+            return None
+        used = statistics["n_components"]
+        return _Draw(
+            np.array(point.get(weights, ())[:used]),
+            point["means"][:used].copy(),
+            point[factors][:used].copy(),
+            statistics["held"][:used],
+            [statistics["loglik"], statistics["capped"], *(float(point[key]) for key in keys)],
+        )
+
+    def watch(statistics: dict[str, Any]) -> None:
+        if grow and statistics["capped"]:
+            raise StopSampling
+
+    cores = sampling.cores or os.cpu_count() or 1
+    threads = max(1, cores // sampling.chains) if rows * columns > 500_000 else 1
+    step = MixtureGibbs(model=model, threads=threads)
+    chains = run_chains(model, sampling, keep, step=step, watch=watch)
+    kept = [draw for chain in chains for draw in chain if draw is not None]
+    numbers = np.array([draw.numbers for draw in kept]).T.reshape(2 + len(keys), len(chains), -1)
+    values = {
+        rv.name: _untransform(model, rv, each)
+        for rv, each in zip(scalars, numbers[2:], strict=True)
+    }
+    draws = _assemble(likelihood, kept, numbers.shape[1:], values.get("tails"))
+    statistics = xr.Dataset({"loglik": (("chain", "draw"), numbers[0])})
+    values |= number_of_components(likelihood, draws)
+    return Reading(table, draws, values, statistics, cap_notes(numbers[1].mean()))
+
+
+def _untransform(model: pm.Model, rv: Any, values: np.ndarray) -> np.ndarray:
+    transform = model.rvs_to_transforms[rv]
+    return (
+        values
+        if transform is None
+        else evaluate(transform.backward(pt.constant(values), *rv.owner.inputs))
+    )
+
+
+def _assemble(
+    likelihood: Any, kept: list[_Draw], shape: tuple[int, ...], tails: Any
+) -> MixtureDraws:
+    op, fixed = likelihood.owner.op, not varies(likelihood)
+    sizes = np.array([len(draw.means) for draw in kept])
+    if fixed:
+        logs = np.array([draw.log_weights for draw in kept])
+        weights = softmax(np.c_[logs, -logs.sum(axis=1)], axis=1).ravel()
+    else:
+        weights = np.exp(np.concatenate([draw.log_weights for draw in kept]))
+    factors = np.concatenate([draw.factors for draw in kept])
+    factors[:, op.diagonal] = np.exp(factors[:, op.diagonal])
+    if tails is None:
+        tails = np.full(shape, evaluate(op.dist_params(likelihood.owner)[3]).item())
+    return MixtureDraws(
+        sizes=sizes.reshape(shape),
+        weights=weights,
+        means=np.concatenate([draw.means for draw in kept]),
+        factors=np.repeat(factors, sizes, axis=0) if op.covariance.shared else factors,
+        held=np.concatenate([draw.held for draw in kept]),
+        tails=tails,
+        covariance=op.covariance,
+        fixed=fixed,
+    )

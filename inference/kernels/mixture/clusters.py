@@ -1,0 +1,143 @@
+"""Keep the clusters' sufficient statistics in step with their rows."""
+
+from ..jit import Pinned, kernel, lean
+from . import triangular as tri
+from .density import read_row
+from .state import Clusters, State
+from .triangular import Array
+
+
+@lean
+def empty_cluster(clusters: Clusters, k: int) -> None:
+    clusters.counts[k] = clusters.masses[k] = 0.0
+    tri.clear(clusters.scatters[k])
+    for j in range(clusters.centers.shape[1]):
+        clusters.centers[k, j] = 0.0
+
+
+@lean
+def add_row(clusters: Clusters, k: int, row: Array, copies: float, mass: float) -> None:
+    """Welford's update; negative copies and mass remove. `row` is left holding its residual."""
+    before = clusters.masses[k]
+    share = mass / (before + mass)
+    for j in range(len(row)):
+        row[j] -= clusters.centers[k, j]
+        clusters.centers[k, j] += share * row[j]
+    tri.add_outer(clusters.scatters[k], row, before * share)
+    clusters.counts[k] += copies
+    clusters.masses[k] += mass
+
+
+@lean
+def add_cluster(clusters: Clusters, k: int, other: int, row: Array) -> None:
+    """Add the rows of cluster `other` to cluster k. `row` is working memory."""
+    for j in range(len(row)):
+        row[j] = clusters.centers[other, j]
+    add_row(clusters, k, row, clusters.counts[other], clusters.masses[other])
+    tri.combine(clusters.scatters[k], clusters.scatters[k], 1.0, clusters.scatters[other], 1.0)
+
+
+@lean
+def copy_cluster(state: State, k: int, source: int) -> None:
+    """Give slot k the statistics and the covariance of another. Labels are left alone."""
+    empty_cluster(state.clusters, k)
+    add_cluster(state.clusters, k, source, state.scratch.row)
+    tri.assign(state.components.whiteners[k], state.components.whiteners[source])
+
+
+@lean
+def precision_of(state: State, row: int) -> float:
+    precisions = state.membership.precisions
+    return precisions[row] if len(precisions) else 1.0
+
+
+@kernel
+def rebuild(pinned: Pinned[State]) -> None:
+    """Compute every cluster's statistics afresh."""
+    _rebuild(pinned.value)
+
+
+@lean
+def _rebuild(state: State) -> None:
+    rows, clusters, shares = state.rows, state.clusters, state.membership.shares
+    for k in range(len(clusters.counts)):
+        if clusters.counts[k] != 0:
+            empty_cluster(clusters, k)
+    for row in range(rows.size):
+        first = 0 if len(shares) else state.membership.labels[row]
+        for k in range(first, shares.shape[1] if len(shares) else first + 1):
+            copies = float(shares[row, k]) if len(shares) else 1.0
+            if copies:
+                read_row(rows, row, state.scratch.row)
+                add_row(clusters, k, state.scratch.row, copies, copies * precision_of(state, row))
+
+
+@kernel
+def move_rows(pinned: Pinned[State], latent: bool) -> bool:
+    """Adopt the proposed labels, and update the statistics by the rows that moved.
+
+    If rows have `latent` parts, which are about to be redrawn, only the counts are updated.
+    Returns whether a removal cancelled most digits of a scatter, which calls for `rebuild`.
+    """
+    return _move_rows(pinned.value, latent)
+
+
+@lean
+def _move_rows(state: State, latent: bool) -> bool:
+    rows, clusters, residual = state.rows, state.clusters, state.scratch.row
+    labels, proposed = state.membership.labels, state.membership.proposed
+    inexact = False
+    for row in range(rows.size):
+        old, new = labels[row], proposed[row]
+        if old == new or state.frozen[old] or state.frozen[new]:
+            continue
+        labels[row] = new
+        if not latent:
+            read_row(rows, row, residual)
+            add_row(clusters, new, residual, 1.0, 1.0)
+        else:
+            clusters.counts[new] += 1
+        if clusters.counts[old] == 1:
+            empty_cluster(clusters, old)
+        elif latent:
+            clusters.counts[old] -= 1
+        else:
+            read_row(rows, row, residual)
+            add_row(clusters, old, residual, -1.0, -1.0)
+            scatter = clusters.scatters[old]
+            if clusters.counts[old] == 1:
+                tri.clear(scatter)
+                continue
+            for j in range(len(residual)):
+                inexact |= scatter[j, tri.diagonal_at(scatter, j)] < 1e-6 * residual[j] ** 2
+    return inexact
+
+
+@kernel
+def count_clusters(pinned: Pinned[State], compact: bool) -> int:
+    """The number of slots that hold rows. If `compact`, they are first moved to the front."""
+    return _count_clusters(pinned.value, compact)
+
+
+@lean
+def _count_clusters(state: State, compact: bool) -> int:
+    counts, occupied = state.clusters.counts, 0
+    labels, shares = state.membership.labels, state.membership.shares
+    for k in range(len(counts) - 3):
+        occupied += counts[k] > 0
+    hole = 0
+    for k in range(occupied, len(counts) - 3 if compact else 0):
+        if counts[k] == 0:
+            continue
+        while counts[hole] > 0:
+            hole += 1
+        copy_cluster(state, hole, k)
+        empty_cluster(state.clusters, k)
+        state.log_weights[hole] = state.log_weights[k]
+        for j in range(state.components.means.shape[1]):
+            state.components.means[hole, j] = state.components.means[k, j]
+        for row in range(len(shares)):
+            shares[row, hole], shares[row, k] = shares[row, k], 0
+        for row in range(len(labels)):
+            labels[row] = hole if labels[row] == k else labels[row]
+    return occupied

@@ -1,0 +1,169 @@
+"""The step method for Gaussian mixtures."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import pymc as pm
+from rich.progress import TextColumn
+from rich.table import Column
+from threadpoolctl import ThreadpoolController
+
+from ...models.mixture.factors import InverseWishartFactorsRV, WishartScaleRV
+from ...models.mixture.likelihood import GaussianMixtureRV
+from ...models.mixture.means import ConjugateMeansRV, IndependentMeansRV
+from ...models.mixture.weights import WeightsRV
+from ..kernels.streams import Stream
+from .base import Step, register
+from .graph import Inputs, Point, value_name
+from .mixture_chain import Layout, MixtureChain
+from .mixture_graph import read_mixture
+
+# Small tables get several rounds of moves a draw, up to about this many microseconds' worth.
+_DRAW_BUDGET = 300.0
+
+
+@register
+class MixtureGibbs(Step):
+    """Blocked Gibbs sampling with split-merge moves, for `GaussianMixture` under thali's priors.
+
+    A bare `pm.sample()` chooses it. Make one yourself only to set its options.
+
+    Parameters
+    ----------
+    likelihood : variable, optional
+        The observed `GaussianMixture`, if the model has several.
+    model : pymc.Model, optional
+    search : bool
+        Whether warm-up begins by searching for the best mode, wherever the chain starts.
+    rounds : int, optional
+        Rounds of all moves in each draw. By default one, or more on a small table whose number of
+        components is inferred.
+    split_merges : float, optional
+        Attempts to split or merge in each round. By default, as many as cost about one round.
+    threads : int
+        Threads that share each sweep. The draws do not depend on it.
+
+    Examples
+    --------
+    >>> import numpy as np, thali
+    >>> model = thali.gaussian_mixture(np.random.default_rng(0).normal(size=(50, 2)))
+    >>> step = thali.MixtureGibbs(model=model, rounds=5)
+    """
+
+    name = "mixture"
+    claims = (
+        WeightsRV,
+        ConjugateMeansRV,
+        IndependentMeansRV,
+        InverseWishartFactorsRV,
+        WishartScaleRV,
+    )
+    default_tune_steps = 200
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
+        "loglik": (float, []),
+        "n_clusters": (int, []),
+        "n_components": (int, []),
+        "capped": (bool, []),
+        "held": (object, []),
+    }
+
+    def __init__(
+        self,
+        likelihood: Any = None,
+        model: pm.Model | None = None,
+        *,
+        search: bool = True,
+        rounds: int | None = None,
+        split_merges: float | None = None,
+        threads: int = 1,
+        rng: Any = None,
+    ) -> None:
+        model = pm.modelcontext(model)
+        graph = read_mixture(model, only_mixture(model) if likelihood is None else likelihood)
+        keys = {role: value_name(model, rv) for role, rv in graph.owned.items()}
+        self.layout = Layout(keys, *graph[2:])
+        self.inputs = Inputs(model, graph.inputs)
+        self.search, self.rounds, self.split_merges = search, rounds, split_merges
+        self.threads = threads
+        super().__init__(model, list(graph.owned.values()), rng)
+
+    @classmethod
+    def targets(cls, model: pm.Model) -> list[Any]:
+        return [rv for rv in model.observed_RVs if isinstance(rv.owner.op, GaussianMixtureRV)]
+
+    def advance(self, point: Point, stream: Stream) -> tuple[Point, dict[str, Any]]:
+        changed = self.inputs.refresh(point)
+        if self.chain is None or changed or not self.chain.wrote(point):
+            self._catch_up(point, changed, stream)
+        chain = self.chain
+        sampler, weights = chain.sampler, chain.sampler.weights
+        if chain.schedule is None or (self.tune and self.iteration % 20 == 0):
+            chain.schedule = self._schedule()
+        rounds, rate = chain.schedule
+        capped = False
+        for turn in range(self.iteration * rounds, (self.iteration + 1) * rounds):
+            attempts = int((turn + 1) * rate) - int(turn * rate)
+            sampler.update(self.rng, stream, attempts, 0.1 if self.tune else 0.0)
+            sampler.sweep(stream)
+            capped |= sampler.overflowed
+        if weights is not None and weights.prior.infinite:
+            sampler.gather_rest(self.rng, stream)
+        statistics = {
+            "loglik": sampler.log_likelihood,
+            "n_clusters": sampler.count(compact=False),
+            "n_components": sampler.size,
+            "capped": capped or (chain.varies and sampler.size == chain.slots),
+            "held": chain.state.clusters.counts[: chain.slots].copy(),
+        }
+        return chain.write(), statistics
+
+    def _catch_up(self, point: Point, changed: set[str], stream: Stream) -> None:
+        """Bring the chain up to date with a point or with inputs that it has not seen."""
+        values = self.inputs.values
+        if self.chain is None or "data" in changed:
+            self.chain = MixtureChain(self.layout, values, point, self.threads)
+        chain = self.chain
+        chain.read_prior(values, point)
+        if chain.wrote(point) and not changed & {"weights", "tails"}:
+            return
+        chain.read_components(values, point)
+        if self.search and self.tune and self.iteration == 0:
+            # Its products are small, and BLAS's threads would only fight the other chains'.
+            with ThreadpoolController().limit(limits=1):
+                chain.search(values, self.rng, stream)
+        chain.sampler.relabel(stream)
+
+    def _schedule(self) -> tuple[int, float]:
+        """Rounds a draw and split-merge attempts a round, from rough costs in microseconds.
+
+        They depend on sizes alone, never on a clock, so that a seed fixes the draws.
+        """
+        chain = self.chain
+        rows, (columns, band) = chain.state.rows.size, chain.state.prior.scale.shape
+        clusters, entries = chain.sampler.count(compact=False), columns * (band + 1) / 2
+        matrices = 0.4 + entries * (0.015 + band * 0.0004)
+        sweep = rows * (0.003 + clusters * (0.001 + entries * 0.00002))
+        if chain.layout.student or chain.state.rows.complete < rows:
+            sweep += rows * (0.03 + clusters * 0.02)
+        cost = 10 + sweep + 3 * clusters * matrices
+        attempt = 0.5 * rows / clusters * (0.06 + entries * 0.003) + 4 * matrices
+        rounds, rate = 1, 0.5
+        if chain.varies:
+            rate = cost / attempt * (1.0 if cost < _DRAW_BUDGET / 3 else 0.1)
+            rounds = max(1, int(_DRAW_BUDGET / (cost + rate * attempt)))
+        if self.split_merges is not None:
+            rate = self.split_merges
+        return self.rounds or rounds, rate if chain.symmetric else 0.0
+
+    @staticmethod
+    def _progressbar_config(n_chains: int = 1) -> tuple[list[Any], dict[str, Any]]:
+        column = TextColumn("{task.fields[n_clusters]}", table_column=Column("Clusters", ratio=1))
+        return [column], {"n_clusters": np.zeros(n_chains, int).tolist()}
+
+
+def only_mixture(model: pm.Model) -> Any:
+    """The model's one observed mixture."""
+    found = MixtureGibbs.targets(model)
+    if len(found) != 1:
+        raise ValueError(f"The model must have one observed GaussianMixture, but has {len(found)}.")
+    return found[0]
