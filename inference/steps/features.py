@@ -1,20 +1,20 @@
 """The step for the linear-Gaussian feature model."""
 
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 from scipy.special import expit, logit
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import threadpool_limits
 
+from ..kernels.features.draw import Chain, Moves
 from ..kernels.features.loadings import columns_share_a_factor
-from ..kernels.features.sampler import Moves, Sampler
+from ..kernels.features.sampler import Sampler, default_moves
 from ..kernels.features.scales import Scales
 from ..kernels.features.search import search
 from ..kernels.features.state import State, new_state
+from ..kernels.features.uncollapsed import HOLD
 from ..kernels.streams import Stream
 from .base import register
 from .feature_base import FeatureStep
@@ -24,7 +24,6 @@ from .graph import Point
 SAMPLERS = ("auto", "collapsed", "uncollapsed")
 _SCALE_ROLES = ("noise", "loadings_ratio", "offset_ratio")
 _DATA = {"x", "mean", "center"}
-_controller = cache(ThreadpoolController)
 
 
 @register
@@ -79,6 +78,7 @@ class FeatureGibbs(FeatureStep):
         reading = read_conjugate(model, feature_matrices(model)[0] if z is None else z)
         self.sampler, self.search, self.threads = sampler, search, threads
         self.tied = reading.tied
+        self._z: np.ndarray | None = None  # as last returned
         super().__init__(model, reading, rng)
         # One scale may serve both the loadings and the offset.
         self.scale_roles = {self.keys[role]: role for role in _SCALE_ROLES if role in self.keys}
@@ -91,18 +91,21 @@ class FeatureGibbs(FeatureStep):
         state, scales, keys = sampler.state, sampler.scales, self.keys
         if "sticks" in keys or "alpha" in keys:
             sampler.prior, sampler.alpha_prior = self.read_prior(point)
-        state.z[:] = point[keys["z"]]
         state.loadings[:-1] = point[keys["loadings"]]
         if "offset" in keys:
             np.subtract(point[keys["offset"]], self.inputs.values["center"], state.loadings[-1])
         for key, place, _ in self._places:
             scales.values[place] = point[key]
         scales.values[:-1] = scales.lower + self._spans * expit(scales.values[:-1])
+        z = point[keys["z"]]
+        if changed or self.iteration == 0 or not (z is self._z or np.array_equal(z, state.z)):
+            state.z[:] = z
+            sampler.recount()
 
-        with self._one_blas_thread(state.x.size > 5000 or self.iteration == 0):
-            log_likelihood = self._draw(sampler, stream)
+        log_likelihood = self._draw(sampler, stream)
 
-        values, statistics = self.write_prior(sampler.prior, state.z.copy(), state.counts)
+        self._z = state.z.copy()
+        values, statistics = self.write_prior(sampler.prior, self._z, state.counts)
         values[keys["loadings"]] = state.loadings[:-1].copy()
         if "offset" in keys:
             values[keys["offset"]] = state.loadings[-1] + self.inputs.values["center"]
@@ -124,19 +127,16 @@ class FeatureGibbs(FeatureStep):
                 parts = (1, 2, 3) if self.inputs.varying else (0,)
                 self._searches = [self.tune_steps * part // 5 for part in parts]
         if self.iteration in self._searches:
-            sampler.refresh()
-            search(sampler, self.rng, stream)
+            # Its products are small, and BLAS's threads would only fight the other chains'.
+            with threadpool_limits(1, "blas"):
+                search(sampler, self.rng, stream)
         elif self._searches and self.iteration < self._searches[0]:
-            return sampler.draw_given_z(stream)
+            sampler.sweep(HOLD, stream)
+            return sampler.draw_parameters(False, stream)[0]
         return sampler.draw(self.rng, stream)
 
-    @staticmethod
-    def _one_blas_thread(matters: bool) -> AbstractContextManager[Any]:
-        """The products are small, and BLAS's own threads would only fight the other chains'."""
-        return _controller().limit(limits=1, user_api="blas") if matters else nullcontext()
-
     def _prepare(self, point: Point, changed: set[str]) -> None:
-        """Build the chain's sampler from the inputs, keeping its state if the data are as before."""
+        """Build the chain's sampler from the inputs. Its state stays if the data are as before."""
         if self.chain is None or changed & _DATA:
             values = self.inputs.values
             rows, slots = point[self.keys["z"]].shape
@@ -151,32 +151,25 @@ class FeatureGibbs(FeatureStep):
         else:
             state, observed = self.chain.state, self.chain.scales.observed
         scales = self._read_scales(point, state, observed)
-        self.chain = Sampler(
-            state, scales, *self.read_prior(point), self._moves(state), self.threads
-        )
-        self.chain.refresh()
-        if not self.chain.moves.uncollapsed and not (
-            columns_share_a_factor(state.spread, state.noise)
-            and (len(state.noise) == 1 or self._noise_keeps_factor(scales))
+        chain = Chain(state, scales, self._moves(state, scales))
+        self.chain = Sampler(chain, *self.read_prior(point), self.threads)
+
+    def _moves(self, state: State, scales: Scales) -> Moves:
+        """The collapsed sweep needs one factor for all columns, whatever the scales' values."""
+        moves = self.sampler
+        if not isinstance(moves, Moves):
+            moves = default_moves(len(state.x), moves)
+        same = all(self.tied.values()) or (scales.of_column == scales.of_column[0]).all()
+        slots = np.arange(len(state.counts) - ("offset" not in self.keys))
+        if not moves.collapsed or (
+            same and columns_share_a_factor(scales.spread_base, scales.noise_base, slots)
         ):
-            raise ValueError(
-                "sampler='collapsed' needs the loadings' scale to be the same multiple of the "
-                "noise in every column. Leave loading_sd alone, share the noise, or use 'auto'."
-            )
-        if not self._noise_keeps_factor(scales):
-            self.chain.moves = self.chain.moves._replace(collapsed=0.0)
-
-    def _noise_keeps_factor(self, scales: Scales) -> bool:
-        return all(self.tied.values()) or bool((scales.of_column == scales.of_column[0]).all())
-
-    def _moves(self, state: State) -> Moves:
-        if isinstance(self.sampler, Moves):
-            return self.sampler
-        if self.sampler == "collapsed":
-            return Moves(uncollapsed=False, collapsed=1.0)
-        rows = len(state.x)
-        return Moves(
-            collapsed=min(1.0, (30 / rows) ** 2) * (self.sampler == "auto" and rows <= 200)
+            return moves
+        if moves.uncollapsed:
+            return moves._replace(collapsed=0)
+        raise ValueError(
+            "sampler='collapsed' needs the loadings' scale to be the same multiple of the noise "
+            "in every column. Leave loading_sd alone, share the noise, or use sampler='auto'."
         )
 
     def _read_scales(self, point: Point, state: State, observed: np.ndarray) -> Scales:

@@ -4,75 +4,92 @@ import math
 
 import numpy as np
 
-from ..jit import helper, kernel
-from ..streams import Stream, draw_key, uniform_at
-from .prior import Prior, accept_columns, birth_odds, pick_own, propose_own
-from .state import State, nonzero, residual
-
-
-@kernel
-def births_and_deaths(state: State, prior: Prior, stream: Stream) -> None:
-    """Offer each row one feature more or fewer of its own. The sums are left out of date."""
-    rng, z, counts = stream.rng, state.z, state.counts
-    rows, slots = z.shape
-    own = np.zeros(rows, np.int32)
-    for k in range(slots):
-        if counts[k] == 1:
-            n = 0
-            while not z[n, k]:
-                n += 1
-            own[n] += 1
-    occupied = len(nonzero(counts, slots))
-    odds, odds_before = birth_odds(prior, occupied), birth_odds(prior, occupied - 1)
-    key = draw_key(rng)
-    for n in range(rows):
-        change = propose_own(uniform_at(key, n), own[n], odds, odds_before)
-        if change and _toggle(state, prior, n, pick_own(change, counts, z[n], 1, rng), rng):
-            occupied += change
-            odds, odds_before = birth_odds(prior, occupied), birth_odds(prior, occupied - 1)
+from ..jit import helper, lean
+from .prior import Prior, accept_columns, birth_odds
+from .state import State, pick_empty, residual, tally_row
 
 
 @helper
-def _toggle(state: State, prior: Prior, n: int, slot: int, rng: np.random.Generator) -> bool:
-    """Try to give row n a slot to itself, or to take one away.
+def births_and_deaths(state: State, prior: Prior, attempts: int, rng: np.random.Generator) -> None:
+    """Each attempt offers a random row a feature of its own, or deletes one such feature.
 
-    With the row's own loadings integrated out, what its shared features leave is normal, with
-    the variance of the noise plus that of those loadings. The acceptance ratio is the ratio of
-    two such densities, and on acceptance the own loadings are drawn afresh.
+    With S of them, a birth is accepted with the ratio of likelihoods times N·odds/(S + 1).
     """
-    z, counts, loadings, spread = state.z, state.counts, state.loadings, state.spread
-    slots, columns = z.shape[1], len(state.noise)
-    change = 1 - 2 * z[n, slot]
-    left, variance = np.empty(columns), np.empty(columns)
+    z, counts = state.z, state.counts
+    rows, slots = z.shape
+    singles, owners = np.empty(slots + 1, np.int64), np.empty(slots + 1, np.int64)
+    scratch, held = np.empty((2, len(state.noise))), np.empty(slots + 1, np.int64)
+    size = occupied = 0
+    for k in range(slots):
+        occupied += counts[k] > 0
+        if counts[k] == 1:
+            singles[size], owners[size] = k, 0
+            while not z[owners[size], k]:
+                owners[size] += 1
+            size += 1
+    for _ in range(attempts):
+        death = rng.random() < 0.5
+        if size == 0 if death else occupied == slots:
+            continue
+        place, change = (int(rng.random() * size), -1) if death else (size, 1)
+        if not death:
+            singles[size], owners[size] = pick_empty(counts, z[0], rng), int(rng.random() * rows)
+        n, k = owners[place], singles[place]
+        odds = rows * birth_odds(prior, occupied - death) / (size + 1 - death)
+        log_ratio = change * (math.log(odds) + _log_gain(state, n, k, scratch[0], scratch[1]))
+        if accept_columns(prior, log_ratio, k, 1 - death, k, 1 - death, rng):
+            tally_row(state, n, -1, held)
+            z[n, k] += change
+            tally_row(state, n, 1, held)
+            _draw_own(state, n, scratch[0], scratch[1], rng)
+            size, occupied = size + change, occupied + change
+            if death:
+                singles[place], owners[place] = singles[size], owners[size]
+
+
+@lean
+def _log_gain(state: State, n: int, slot: int, left: np.ndarray, variance: np.ndarray) -> float:
+    """The log-likelihood of row n with `slot` to itself, less that without.
+
+    With the row's own loadings integrated out, what its shared features leave is normal, with the
+    variance of the noise plus that of those loadings. Both are written out, without `slot`'s.
+    """
+    z, loadings, spread, columns = state.z, state.loadings, state.spread, len(left)
     residual(state.x, z, loadings, n, left)
     for d in range(columns):
         variance[d] = state.noise[d] ** 2
-    for k in range(slots):
-        if z[n, k] and counts[k] == 1:
+    for k in range(z.shape[1]):
+        if z[n, k] and state.counts[k] == 1:
             for d in range(columns):
                 left[d] += loadings[k, d]
                 variance[d] += spread[k, d] ** 2 * (k != slot)
-
-    log_ratio = 0.0
+    gain, growth = 0.0, 1.0
     for d in range(columns):
         if not state.gappy[n] or state.seen[n, d]:
-            more = spread[slot, d] ** 2 / variance[d]
-            log_ratio += left[d] ** 2 / variance[d] * more / (1 + more) - math.log1p(more)
-    holders = counts[slot] + change
-    if not accept_columns(prior, 0.5 * change * log_ratio, slot, holders, slot, holders, rng):
-        return False
+            more = spread[slot, d] ** 2
+            gain += left[d] ** 2 * more / (variance[d] * (variance[d] + more))
+            growth *= 1 + more / variance[d]
+            if growth > 1e100:
+                gain, growth = gain - math.log(growth), 1.0
+    return 0.5 * (gain - math.log(growth))
 
-    z[n, slot] += change
-    counts[slot] = holders
-    for d in range(columns):
-        variance[d] += spread[slot, d] ** 2 * holders
-    for k in range(slots):
+
+@lean
+def _draw_own(
+    state: State, n: int, left: np.ndarray, variance: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Draw the loadings of row n's own features, one at a time, given what the others leave."""
+    z, counts, spread = state.z, state.counts, state.spread
+    for k in range(z.shape[1]):
         if z[n, k] and counts[k] == 1:
-            for d in range(columns):
+            for d in range(len(left)):
+                variance[d] = state.noise[d] ** 2
+            for later in range(k, z.shape[1]):
+                for d in range(len(left) * (z[n, later] and counts[later] == 1)):
+                    variance[d] += spread[later, d] ** 2
+            for d in range(len(left)):
                 seen = not state.gappy[n] or state.seen[n, d]
                 share = seen * min(spread[k, d] ** 2 / variance[d], 1.0)
                 deviation = spread[k, d] * math.sqrt(1 - share) * rng.standard_normal()
-                loadings[k, d] = share * left[d] + deviation
-                left[d] -= loadings[k, d]
-                variance[d] = max(variance[d] - spread[k, d] ** 2, state.noise[d] ** 2)
-    return True
+                state.loadings[k, d] = share * left[d] + deviation
+                left[d] -= state.loadings[k, d]

@@ -9,21 +9,21 @@ import math
 
 import numpy as np
 
-from ..jit import helper, inlined, kernel
-from ..streams import Stream, accept
+from ..jit import helper, inlined, lean
+from ..streams import accept
 from .linalg import cholesky, solve_lower, solve_upper
 from .loadings import whitened_system
-from .prior import Prior, accept_columns, birth_odds, cell_log_odds, pick_own, propose_own
-from .state import State, nonzero, tally_row
+from .prior import Prior, accept_columns, birth_odds, cell_log_odds
+from .state import State, nonzero, pick_empty, tally_row
 
 _REFRESH = 256  # rows between fresh factorisations, against the drift of the updates
 _ILL_CONDITIONED = 1e5  # a change of variance that a rank-one update would lose digits over
 
 
-@kernel
-def sweep_collapsed(state: State, prior: Prior, visits: int, stream: Stream) -> None:
+@helper
+def sweep_collapsed(state: State, prior: Prior, visits: int, rng: np.random.Generator) -> None:
     """Update `visits` rows, from a random start. The loadings are left out of date."""
-    rng, x, z, counts, noise = stream.rng, state.x, state.z, state.counts, state.noise
+    x, z, counts, noise = state.x, state.z, state.counts, state.noise
     (rows, capacity), columns = z.shape, len(noise)
     held, link = np.empty(capacity + 1, np.int64), np.empty(capacity + 1)
     left, seen = np.empty(columns), np.empty(columns)
@@ -70,9 +70,9 @@ def sweep_collapsed(state: State, prior: Prior, visits: int, stream: Stream) -> 
                         link[j] += sign * covariance[i, j]
 
             # A feature of the row's own has its prior for a posterior, so it only adds variance.
-            change = propose_own(rng.random(), own, odds, odds_before)
+            change = _propose_own(rng.random(), own, odds, odds_before)
             if change:
-                k, error, m = pick_own(change, counts, z[n], 0, rng), 0.0, int(change > 0)
+                k, error, m = _pick_own(change, counts, z[n], rng), 0.0, int(change > 0)
                 for d in range(columns):
                     error += seen[d] * left[d] ** 2
                 new_variance = max(variance + change * (state.spread[k, 0] / noise[0]) ** 2, 1.0)
@@ -89,6 +89,29 @@ def sweep_collapsed(state: State, prior: Prior, visits: int, stream: Stream) -> 
             fresh = fresh and variance < _ILL_CONDITIONED and visit % _REFRESH != 0
             if fresh:
                 _update(mean, covariance, left, link, 1 / variance)
+
+
+@inlined
+def _propose_own(u: float, own: int, odds: float, odds_before: float) -> int:
+    """Whether a row with `own` features to itself should gain one (1), lose one (−1) or not (0).
+
+    `odds` are the birth odds now, and `odds_before` those with a feature fewer. The proposal is
+    reversible under the prior, so the likelihood ratio alone accepts it.
+    """
+    if 2 * u < 1 and 2 * u * (own + 1) < odds:
+        return 1
+    return -1 if 2 * u > 1 and 2 * (1 - u) * odds_before < own else 0
+
+
+@lean
+def _pick_own(change: int, counts: np.ndarray, z_row: np.ndarray, rng: np.random.Generator) -> int:
+    """The slot for a change to the features of a row that has been taken out of the counts."""
+    if change > 0:
+        return pick_empty(counts, z_row, rng)
+    while True:
+        slot = int(rng.random() * len(z_row))
+        if z_row[slot] and counts[slot] == 0:
+            return slot
 
 
 @inlined
@@ -109,7 +132,7 @@ def _posterior(state: State, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return mean, covariance
 
 
-@inlined
+@lean
 def _predict(
     x_row: np.ndarray,
     z_row: np.ndarray,
@@ -137,7 +160,7 @@ def _predict(
     return variance
 
 
-@inlined
+@lean
 def _update(
     mean: np.ndarray, covariance: np.ndarray, left: np.ndarray, link: np.ndarray, gain: float
 ) -> None:

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import helper, inlined, kernel
-from ..streams import Stream
+from ..jit import helper, inlined, lean
 from .prior import Prior, accept_columns, birth_odds, log_weight
 from .state import State, nonzero, pick_empty, residual, tally_row
 
@@ -28,14 +27,14 @@ class Pair(NamedTuple):
     sums: np.ndarray
 
 
-@kernel
-def complement(state: State, prior: Prior, stream: Stream) -> bool:
+@helper
+def complement(state: State, prior: Prior, rng: np.random.Generator) -> bool:
     """Propose that a feature be held by exactly the rows that lack it. There must be an offset.
 
     The offset and the feature's loadings can absorb this, so the priors decide. The move is its
     own inverse, and needs only the sums until it is accepted.
     """
-    rng, z, gram, cross = stream.rng, state.z, state.gram, state.cross
+    z, gram, cross = state.z, state.gram, state.cross
     (rows, offset), columns = z.shape, len(state.noise)
     slots = nonzero(state.counts, offset)
     if len(slots) == 0:
@@ -71,8 +70,8 @@ def complement(state: State, prior: Prior, stream: Stream) -> bool:
     return True
 
 
-@kernel
-def regroup(state: State, prior: Prior, move: int, budget: float, stream: Stream) -> bool:
+@helper
+def regroup(state: State, prior: Prior, move: int, budget: float, rng: np.random.Generator) -> bool:
     """Propose new patterns for the rows that hold either of two random slots.
 
     XOR replaces column j by its exclusive-or with k. REALLOCATE draws all the patterns anew, with
@@ -84,7 +83,7 @@ def regroup(state: State, prior: Prior, move: int, budget: float, stream: Stream
     so splits and merges must be tried equally often. No move changes the set of rows, so those
     that would visit more than `budget` of them are skipped in proportion, at no cost in exactness.
     """
-    rng, z, counts = stream.rng, state.z, state.counts
+    z, counts = state.z, state.counts
     slots = nonzero(counts, z.shape[1])
     size = len(slots)
     if size < (1 if move == SPLIT else 2) or (move == SPLIT and size == z.shape[1]):
@@ -174,7 +173,7 @@ def _covariance(counts: np.ndarray, ratio_j: float, ratio_k: float) -> tuple[flo
     return (k + both) / determinant, -both / determinant, (j + both) / determinant
 
 
-@helper
+@lean
 def _evidence(state: State, pair: Pair, drawing: bool, rng: np.random.Generator) -> float:
     """The log evidence of the patterns, but for terms that they leave alone. May draw loadings."""
     j, k, counts, sums = pair

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ..jit import helper
+from ..jit import lean
 
 
-@helper
+@lean
 def cholesky(a: np.ndarray) -> float:
     """Replace the lower triangle of `a` by its factor L, and return log |L|.
 
@@ -24,7 +24,7 @@ def cholesky(a: np.ndarray) -> float:
     return log_determinant
 
 
-@helper
+@lean
 def solve_lower(factor: np.ndarray, b: np.ndarray) -> None:
     """Replace the matrix b by L⁻¹b."""
     for i in range(len(b)):
@@ -37,7 +37,7 @@ def solve_lower(factor: np.ndarray, b: np.ndarray) -> None:
             b[i, d] *= scale
 
 
-@helper
+@lean
 def solve_upper(factor: np.ndarray, b: np.ndarray) -> None:
     """Replace the matrix b by L⁻ᵀb."""
     for i in range(len(b) - 1, -1, -1):

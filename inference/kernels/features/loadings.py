@@ -8,17 +8,16 @@ import math
 
 import numpy as np
 
-from ..jit import helper, kernel
-from ..streams import Stream
+from ..jit import helper
 from .linalg import cholesky, solve_lower, solve_upper
 from .state import State, nonzero
 
 
-@kernel
-def columns_share_a_factor(spread: np.ndarray, noise: np.ndarray) -> bool:
+@helper
+def columns_share_a_factor(spread: np.ndarray, noise: np.ndarray, slots: np.ndarray) -> bool:
     """Whether each slot's ratio of loading scale to noise is the same in every column."""
     differences = 0
-    for k in range(len(spread)):
+    for k in slots:
         ratio = spread[k, 0] / noise[0]
         for d in range(len(noise)):
             differences += abs(spread[k, d] - ratio * noise[d]) > 1e-12 * spread[k, d]
@@ -40,20 +39,24 @@ def whitened_system(
     return precision, b
 
 
-@kernel
-def draw_loadings(state: State, sparse: np.ndarray, greedy: bool, stream: Stream) -> float:
+@helper
+def draw_loadings(
+    state: State, observed: np.ndarray, greedy: bool, rng: np.random.Generator
+) -> float:
     """Draw the loadings of the occupied slots and the offset or, if `greedy`, take their mean.
 
-    Columns are drawn given the present draws of their gaps, but for those listed in `sparse`,
-    which have so many that it pays to integrate them out. Returns what must be added to the
+    Columns are drawn given the present draws of their gaps, but in those that are `observed`
+    in under half of the rows it pays to integrate the gaps out. Returns what must be added to the
     log-likelihood at the mean to give log p(X | Z).
     """
     slots, columns = nonzero(state.counts, len(state.counts)), len(state.noise)
-    width = columns if columns_share_a_factor(state.spread, state.noise) else 1
+    width = columns if columns_share_a_factor(state.spread, state.noise, slots) else 1
     whole = columns // width
     penalty = 0.0
-    for group in range(whole + len(sparse)):
-        first = group * width if group < whole else sparse[group - whole]
+    for group in range(whole + columns * (len(state.seen) > 0)):
+        first = group * width if group < whole else group - whole
+        if group >= whole and 2 * observed[first] >= len(state.x):
+            continue
         last = first + (width if group < whole else 1)
         precision, b = whitened_system(state, slots, first, last)
         if group >= whole:
@@ -62,7 +65,7 @@ def draw_loadings(state: State, sparse: np.ndarray, greedy: bool, stream: Stream
         solve_lower(precision, b)
         for i in range(0 if greedy else len(slots)):
             for d in range(last - first):
-                b[i, d] += stream.rng.standard_normal()
+                b[i, d] += rng.standard_normal()
         solve_upper(precision, b)
         for i, k in enumerate(slots):
             log_determinant += math.log(state.spread[k, first] / state.noise[first])

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import helper, inlined, kernel
+from ..jit import inlined, kernel, lean
 from ..streams import Stream, accept, draw_log_gamma
-from .state import pick_empty
 
 PROCESS, FINITE, STICKS = range(3)
 
@@ -47,7 +46,7 @@ def log_weight(prior: Prior, m: int) -> float:
     )
 
 
-@helper
+@lean
 def birth_odds(prior: Prior, occupied: int) -> float:
     """The prior odds that a given row alone holds one feature more, in any empty slot."""
     a, b = beta_shapes(prior)
@@ -74,39 +73,14 @@ def cell_log_odds(prior: Prior, slot: int, others: int) -> float:
     return math.log((others + a) / (prior.rows - 1 - others + b))
 
 
-@helper
+@lean
 def draw_log_odds(prior: Prior, m: int, rng: np.random.Generator) -> float:
     """The log odds of a frequency drawn from Beta(m + a, N − m + b)."""
     a, b = beta_shapes(prior)
     return draw_log_gamma(rng, m + a) - draw_log_gamma(rng, prior.rows - m + b)
 
 
-@inlined
-def propose_own(u: float, own: int, odds: float, odds_before: float) -> int:
-    """Whether a row with `own` features to itself should gain one (1), lose one (−1) or not (0).
-
-    `odds` are the birth odds now, and `odds_before` those with a feature fewer. The proposal is
-    reversible under the prior, so the likelihood ratio alone accepts it.
-    """
-    if 2 * u < 1 and 2 * u * (own + 1) < odds:
-        return 1
-    return -1 if 2 * u > 1 and 2 * (1 - u) * odds_before < own else 0
-
-
-@helper
-def pick_own(
-    change: int, counts: np.ndarray, z_row: np.ndarray, alone: int, rng: np.random.Generator
-) -> int:
-    """The slot of a proposal from `propose_own`. The row's own slots have a count of `alone`."""
-    if change > 0:
-        return pick_empty(counts, z_row, rng)
-    while True:
-        slot = int(rng.random() * len(z_row))
-        if z_row[slot] and counts[slot] == alone:
-            return slot
-
-
-@helper
+@lean
 def accept_columns(
     prior: Prior, log_ratio: float, j: int, mj: int, k: int, mk: int, rng: np.random.Generator
 ) -> bool:
@@ -124,7 +98,7 @@ def accept_columns(
     return False
 
 
-@helper
+@lean
 def _log_stick_factor(prior: Prior) -> float:
     least = total = 0.0
     for value in prior.log_frequency:

@@ -1,41 +1,39 @@
 """One chain of the linear-Gaussian feature model: the order of the moves, and how often."""
 
-from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ....models.features.buffet import expected_features
+from ..jit import pin
 from ..streams import Stream
 from ..threads import run_blocks
-from .births import births_and_deaths
-from .collapsed import sweep_collapsed
-from .columns import MERGE, REALLOCATE, SPLIT, XOR, complement, regroup
-from .loadings import columns_share_a_factor, draw_loadings
+from . import draw
+from .draw import Chain, Moves
 from .prior import PROCESS, STICKS, Prior, draw_sticks, draw_truncated_alpha
-from .scales import Scales, apply_scales, draw_scales
-from .state import State, count_holders
-from .uncollapsed import BLOCK, SAMPLE, TALLY, gather_sums, plan_sweep, sweep_blocks
+from .uncollapsed import HOLD, SAMPLE
 
+_RECOUNT = 256  # draws between fresh sums, against the drift of the updates
 _expected_features = lru_cache(maxsize=16)(expected_features)
 
 
-class Moves(NamedTuple):
-    """Which moves a draw makes. `collapsed` is the share of rows that the collapsed sweep visits."""
+def default_moves(rows: int, sampler: str) -> Moves:
+    """The moves of sampler "auto", "collapsed" or "uncollapsed"."""
+    visits = rows**0.5
+    both = Moves(complement=0.5, xor=visits, reallocate=visits, split_merge=visits)
+    if sampler == "collapsed":
+        return both._replace(collapsed=rows)
+    return both._replace(
+        uncollapsed=True,
+        pair_flips=True,
+        births=int(np.clip(rows / 20, 6, 60)),
+        collapsed=rows if sampler == "auto" and rows <= 30 else 0,
+    )
 
-    uncollapsed: bool = True
-    collapsed: float = 0.0
-    pair_flips: bool = True
-    complement: bool = True
-    xor: bool = True
-    reallocate: bool = True
-    split_merge: bool = True
 
-
-@dataclass
 class Sampler:
-    """Set `state.z`, `state.loadings`, `scales.values` and `prior`; `draw` then updates them.
+    """Set the state's Z and call `recount`; set its loadings and the scales' values; then `draw`.
 
     Attributes
     ----------
@@ -43,64 +41,45 @@ class Sampler:
         The Gamma prior of α, if it is to be sampled.
     """
 
-    state: State
-    scales: Scales
-    prior: Prior
-    alpha_prior: tuple[float, float] | None
-    moves: Moves
-    threads: int = 1
+    def __init__(
+        self, chain: Chain, prior: Prior, alpha_prior: tuple[float, float] | None, threads: int = 1
+    ) -> None:
+        self.state, self.scales, self.moves = chain
+        self.prior, self.alpha_prior, self.threads = prior, alpha_prior, threads
+        self._chain, self._draws = pin(chain), 0
 
-    def __post_init__(self) -> None:
-        self.sparse = np.flatnonzero(self.scales.observed < len(self.state.x) / 2)
+    def __reduce__(self) -> tuple[Any, ...]:
+        chain = Chain(self.state, self.scales, self.moves)
+        return Sampler, (chain, self.prior, self.alpha_prior, self.threads), {"_draws": self._draws}
 
-    def refresh(self) -> None:
-        """Derive the counts, the noise and the loadings' prior from what has been set."""
-        apply_scales(self.scales, self.state.noise, self.state.spread)
-        count_holders(self.state.z, self.state.counts)
+    def recount(self) -> None:
+        draw.recount(self._chain)
 
     def draw(self, rng: np.random.Generator, stream: Stream) -> float:
-        """Make every move once, and return the log-likelihood.
+        """Make the moves, and return the log-likelihood.
 
-        The row sweep comes before all that reads the gaps or the sums, and the loadings are drawn
+        The row sweep comes before all that conditions on the gaps, and the loadings are drawn
         straight after the collapsed sweep, which integrates them out.
         """
-        state, prior, moves = self.state, self.prior, self.moves
-        rows = len(state.x)
-        self.refresh()
-        if moves.uncollapsed:
-            births_and_deaths(state, prior, stream)
-        self.sweep(SAMPLE if moves.uncollapsed else TALLY, stream)
-        if moves.complement and state.counts[-1]:
-            complement(state, prior, stream)
-        budget = 10 + rows / 20
-        if moves.xor:
-            regroup(state, prior, XOR, budget, stream)
-        if moves.reallocate:
-            regroup(state, prior, REALLOCATE, budget, stream)
-        if moves.split_merge:
-            regroup(state, prior, SPLIT if rng.random() < 0.5 else MERGE, budget, stream)
-        if moves.collapsed and columns_share_a_factor(state.spread, state.noise):
-            sweep_collapsed(state, prior, max(1, round(moves.collapsed * rows)), stream)
-        draw_loadings(state, self.sparse, False, stream)
-        log_likelihood = draw_scales(state, self.scales, False, stream)
-        self.prior = draw_prior(prior, state.counts, self.alpha_prior, rng, stream)
+        self._draws += 1
+        if self._draws % _RECOUNT == 0:
+            self.recount()
+        self.sweep(SAMPLE if self.moves.uncollapsed else HOLD, stream)
+        draw.move_columns(self._chain, self.prior, stream)
+        if self.moves.collapsed:
+            draw.move_collapsed(self._chain, self.prior, stream)
+        log_likelihood, _ = self.draw_parameters(False, stream)
+        self.prior = draw_prior(self.prior, self.state.counts, self.alpha_prior, rng, stream)
         return log_likelihood
 
-    def draw_given_z(self, stream: Stream) -> float:
-        """Update the loadings and scales alone, and return the log-likelihood."""
-        self.refresh()
-        self.sweep(TALLY, stream)
-        draw_loadings(self.state, self.sparse, False, stream)
-        return draw_scales(self.state, self.scales, False, stream)
-
     def sweep(self, mode: int, stream: Stream) -> None:
-        """Pass over the rows given the loadings, which also fills the gaps and renews the sums."""
-        state = self.state
-        plan = plan_sweep(state, self.prior, self.moves.pair_flips, mode, stream)
-        slots, blocks = plan[0], -(-len(state.x) // BLOCK)
-        sums = np.zeros((blocks, len(slots) + 1, len(slots) + len(state.noise)))
-        run_blocks(partial(sweep_blocks, state, plan, sums), blocks, self.threads)
-        gather_sums(state, slots, sums)
+        """Pass over the rows given the loadings, which also redraws the gaps."""
+        plan = draw.before_sweep(self._chain, self.prior, mode, stream)
+        run_blocks(partial(draw.sweep_blocks, self._chain, plan), len(plan[2]), self.threads)
+        draw.after_sweep(self._chain, plan)
+
+    def draw_parameters(self, greedy: bool, stream: Stream) -> tuple[float, float]:
+        return draw.draw_parameters(self._chain, greedy, stream)
 
 
 def draw_prior(

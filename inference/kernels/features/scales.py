@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import helper, kernel
-from ..streams import Stream
+from ..jit import helper, lean
 from .state import State, nonzero, residual
 
 
@@ -38,7 +37,7 @@ class Scales(NamedTuple):
     observed: np.ndarray
 
 
-@kernel
+@helper
 def apply_scales(scales: Scales, noise: np.ndarray, spread: np.ndarray) -> None:
     """Work out the noise and the loadings' prior standard deviations."""
     learned = np.empty(len(noise))
@@ -51,13 +50,13 @@ def apply_scales(scales: Scales, noise: np.ndarray, spread: np.ndarray) -> None:
             spread[k, d] = scales.spread_base[k, d] * ratio * (learned[d] if tied else 1.0)
 
 
-@kernel
-def draw_scales(state: State, scales: Scales, greedy: bool, stream: Stream) -> float:
+@helper
+def draw_scales(state: State, scales: Scales, greedy: bool, rng: np.random.Generator) -> float:
     """Draw the noise's scales, then the loadings', and return the observed cells' log-likelihood.
 
     Gaps and the loadings of empty slots are integrated out, and the latter then drawn afresh.
     """
-    rng, loadings, noise, spread = stream.rng, state.loadings, state.noise, state.spread
+    loadings, noise, spread = state.loadings, state.noise, state.spread
     slots, columns = nonzero(state.counts, len(state.counts)), len(noise)
     errors = _squared_errors(state, slots)
     # For each scale: how many normals it scales, and their sum of squares at its present value.
@@ -123,7 +122,7 @@ def _squared_errors(state: State, slots: np.ndarray) -> np.ndarray:
     return errors
 
 
-@helper
+@lean
 def _draw_scale(
     value: float,
     power: float,

@@ -7,7 +7,6 @@ from there, and keeps the result if it raises the posterior with the loadings in
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
@@ -15,12 +14,11 @@ import numpy as np
 
 from ..streams import Stream
 from . import proposals
-from .loadings import draw_loadings
+from .draw import Chain
 from .prior import STICKS, log_list_prior
 from .sampler import Sampler
-from .scales import draw_scales
 from .state import new_state
-from .uncollapsed import CLIMB, TALLY
+from .uncollapsed import CLIMB
 
 _SUBSAMPLE = 4000
 _CLIMBS = 12
@@ -47,7 +45,7 @@ def search(sampler: Sampler, rng: np.random.Generator, stream: Stream) -> None:
     else:
         rows = np.sort(rng.choice(len(state.x), _SUBSAMPLE, replace=False))
         part = _Climber(_of_rows(sampler, rows), rng, stream)
-        best = whole.extend(part.explore(part.current()))
+        best = whole.extend(part.explore(part.current()), rows)
     whole.install(best)
 
 
@@ -58,7 +56,7 @@ def _of_rows(sampler: Sampler, rows: np.ndarray) -> Sampler:
     part = new_state(x, state.z.shape[1], bool(state.counts[-1]))
     part.z[:] = state.z[rows]
     scales = sampler.scales._replace(values=sampler.scales.values.copy(), observed=observed)
-    return replace(sampler, state=part, scales=scales, prior=sampler.prior._replace(rows=len(rows)))
+    return Sampler(Chain(part, scales, sampler.moves), sampler.prior._replace(rows=len(rows)), None)
 
 
 class _Climber:
@@ -90,13 +88,14 @@ class _Climber:
                     return best
         return best
 
-    def extend(self, found: Mode) -> Mode:
+    def extend(self, found: Mode, rows: np.ndarray) -> Mode:
         """Carry a subsample's mode to all the rows, and add the features that it was blind to."""
         state, size = self.state, found.z.shape[1]
-        self.install(found._replace(z=np.ones((len(state.x), size), bool)))
-        state.z[:] = 0
-        state.counts[:size] = found.z.sum(axis=0) * len(state.x) // len(found.z)
-        self.sampler.sweep(CLIMB, self.stream)
+        start = np.zeros((len(state.x), size), bool)
+        start[rows] = found.z
+        self.install(found._replace(z=start))
+        for _ in range(2):
+            self.sampler.sweep(CLIMB, self.stream)
         best, failures = self.current(), 0
         while failures < 3 and best.z.shape[1] < self.capacity:
             worst = np.argsort(self._errors(best))[-_SUBSAMPLE // 4 :]
@@ -113,7 +112,7 @@ class _Climber:
         state.z[:, :size], state.z[:, size:] = mode.z, 0
         state.loadings[:size], state.loadings[-1] = mode.loadings[:-1], mode.loadings[-1]
         self.sampler.scales.values[:] = mode.values
-        self.sampler.refresh()
+        self.sampler.recount()
         if self.sampler.prior.kind == STICKS and size:
             frequency = state.counts[:size] / (len(state.x) + 1)
             sticks = self.sampler.prior.log_frequency
@@ -126,10 +125,11 @@ class _Climber:
         sampler, state, stream = self.sampler, self.state, self.stream
         state.z[:, : z.shape[1]], state.z[:, z.shape[1] :] = z, 0
         sampler.scales.values[:] = values
-        sampler.refresh()
+        sampler.recount()
         score = -math.inf
         for step in range(_CLIMBS):
-            sampler.sweep(CLIMB if step else TALLY, stream)
+            if step:
+                sampler.sweep(CLIMB, stream)
             self.work += state.x.size * (z.shape[1] + 10)
             score, previous = self._fit(), score
             gain = score - previous
@@ -145,10 +145,8 @@ class _Climber:
         """Put the loadings and scales at their modes, and return the log posterior of Z."""
         sampler, state, scales = self.sampler, self.state, self.sampler.scales
         for _ in range(2):
-            score = draw_loadings(state, sampler.sparse, True, self.stream)
-            score += draw_scales(state, scales, True, self.stream)
-        used = np.unique(scales.of_slot[state.counts > 0])
-        used = used[used >= 0]
+            score = sum(sampler.draw_parameters(True, self.stream))
+        used = sorted(set(scales.of_slot[state.counts > 0].tolist()) - {-1})
         score -= scales.tail[used] @ np.log(scales.values[used] / scales.lower[used])
         return score - _SCALE_COST * len(used) + log_list_prior(sampler.prior, state.counts)
 

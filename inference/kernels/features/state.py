@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import helper, kernel
+from ..jit import helper, kernel, lean
 
 
 class State(NamedTuple):
@@ -13,8 +13,8 @@ class State(NamedTuple):
     Attributes
     ----------
     x : (N, D)
-        The data less their known mean. A gap holds its latest draw, which no move reads before a
-        row sweep has replaced it.
+        The data less their known mean. A gap holds its latest draw, on which no move conditions
+        before a row sweep has replaced it.
     gappy, seen : (N,) and (N, D), bool
         The rows that have gaps, and the observed cells. `seen` has no rows if there are no gaps.
     z : (N, M) int8
@@ -25,6 +25,7 @@ class State(NamedTuple):
     noise : (D,)
     gram, cross, squares : (M + 1, M + 1), (M + 1, D) and (D,)
         ZᵀZ, ZᵀX and the columns' sums of squares: all that the loadings and scales depend on.
+        Every move keeps them and the counts up to date.
     """
 
     x: np.ndarray
@@ -91,7 +92,7 @@ def nonzero(values: np.ndarray, length: int) -> np.ndarray:
     return found[:size]
 
 
-@helper
+@lean
 def pick_empty(counts: np.ndarray, z_row: np.ndarray, rng: np.random.Generator) -> int:
     """A random slot that is empty, in `z_row` too. There must be one."""
     while True:
@@ -100,7 +101,7 @@ def pick_empty(counts: np.ndarray, z_row: np.ndarray, rng: np.random.Generator) 
             return slot
 
 
-@helper
+@lean
 def residual(x: np.ndarray, z: np.ndarray, loadings: np.ndarray, n: int, out: np.ndarray) -> None:
     """Row n less its mean."""
     slots = z.shape[1]
@@ -112,7 +113,7 @@ def residual(x: np.ndarray, z: np.ndarray, loadings: np.ndarray, n: int, out: np
                 out[d] -= loadings[k, d]
 
 
-@helper
+@lean
 def tally_row(state: State, n: int, sign: int, held: np.ndarray) -> None:
     """Add row n to the counts and sums (`sign` 1), or take it out (−1). `held` is scratch."""
     x, z, gram, cross = state.x, state.z, state.gram, state.cross

@@ -1,0 +1,113 @@
+"""The compiled calls that make up a draw. They are few, as each costs about a microsecond."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..jit import Pinned, kernel
+from ..streams import Stream
+from .births import births_and_deaths
+from .collapsed import sweep_collapsed
+from .columns import MERGE, REALLOCATE, SPLIT, XOR, complement, regroup
+from .loadings import draw_loadings
+from .prior import Prior
+from .scales import Scales, apply_scales, draw_scales
+from .state import State, tally_row
+from .uncollapsed import SAMPLE, Plan, apply_changes, plan_sweep, sweep_block
+
+
+class Moves(NamedTuple):
+    """How often a draw makes each move.
+
+    Attributes
+    ----------
+    uncollapsed, pair_flips : bool
+        Whether the rows are swept given the loadings, and like features flipped together.
+    collapsed, births : int
+        The rows that the collapsed sweep visits, and the births and deaths that are tried.
+    complement : float
+        The chance of trying that move.
+    xor, reallocate, split_merge : float
+        The number of rows that each may visit, on average.
+    """
+
+    uncollapsed: bool = False
+    pair_flips: bool = False
+    collapsed: int = 0
+    births: int = 0
+    complement: float = 0.0
+    xor: float = 0.0
+    reallocate: float = 0.0
+    split_merge: float = 0.0
+
+
+class Chain(NamedTuple):
+    state: State
+    scales: Scales
+    moves: Moves
+
+
+@kernel
+def before_sweep(chain: Pinned[Chain], prior: Prior, mode: int, stream: Stream) -> tuple:
+    """Returns the fields of a `Plan`, as a plain tuple, which is cheaper to hand to Python."""
+    state, scales, moves = chain.value
+    apply_scales(scales, state.noise, state.spread)
+    births_and_deaths(state, prior, moves.births * (mode == SAMPLE), stream.rng)
+    plan = plan_sweep(state, prior, moves.pair_flips, mode, stream.rng)
+    return plan.features, plan.weights, plan.changes, plan.key, plan.mode
+
+
+@kernel
+def sweep_blocks(chain: Pinned[Chain], plan: tuple, first: int, last: int) -> None:
+    for block in range(first, last):
+        sweep_block(chain.value.state, Plan(*plan), block)
+
+
+@kernel
+def after_sweep(chain: Pinned[Chain], plan: tuple) -> None:
+    apply_changes(chain.value.state, Plan(*plan))
+
+
+@kernel
+def move_columns(chain: Pinned[Chain], prior: Prior, stream: Stream) -> None:
+    (state, _, moves), rng = chain.value, stream.rng
+    if state.counts[-1] and rng.random() < moves.complement:
+        complement(state, prior, rng)
+    jump = SPLIT if rng.random() < 0.5 else MERGE
+    for move, budget in (
+        (XOR, moves.xor),
+        (REALLOCATE, moves.reallocate),
+        (jump, moves.split_merge),
+    ):
+        if budget:
+            regroup(state, prior, move, budget, rng)
+
+
+@kernel
+def move_collapsed(chain: Pinned[Chain], prior: Prior, stream: Stream) -> None:
+    sweep_collapsed(chain.value.state, prior, chain.value.moves.collapsed, stream.rng)
+
+
+@kernel
+def draw_parameters(chain: Pinned[Chain], greedy: bool, stream: Stream) -> tuple[float, float]:
+    """Draw the loadings and scales given Z or, if `greedy`, move them towards their mode.
+
+    Returns the log-likelihood and, at the mode, what must be added to it to give log p(X | Z).
+    """
+    state, scales, _ = chain.value
+    penalty = draw_loadings(state, scales.observed, greedy, stream.rng)
+    return draw_scales(state, scales, greedy, stream.rng), penalty
+
+
+@kernel
+def recount(chain: Pinned[Chain]) -> None:
+    """Derive everything in the state from Z, the data and the scales."""
+    state, scales, _ = chain.value
+    apply_scales(scales, state.noise, state.spread)
+    state.counts[:-1].fill(0)
+    state.gram.fill(0.0)
+    state.cross.fill(0.0)
+    state.squares.fill(0.0)
+    held = np.empty(len(state.counts), np.int64)
+    for n in range(len(state.x)):
+        tally_row(state, n, 1, held)
