@@ -134,7 +134,8 @@ def find_clusters(
     estimate come first. Otherwise they leave out empty components, and may pool or share others.
     """
     densities = Densities.of(draws, table.center)
-    wanted = int(np.clip(64_000_000 // len(table.values), 32, 200))
+    rows = len(table.values)
+    wanted = 400 if rows <= 2500 else int(np.clip(64_000_000 // rows, 32, 200))
     chosen = spread_draws(draws.sizes.shape, wanted)
     drawn = draw_partitions(table, densities, chosen, rng)
     most = int(draws.sizes.max())

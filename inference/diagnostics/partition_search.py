@@ -11,6 +11,7 @@ from ..kernels.partitions import Items
 
 _WORK = 4e6  # items x draws x labels, over all the starts
 _SWEEPS = 20
+_SUPPORT = 0.25  # a cluster or a split that is in fewer of the draws is not believed
 
 
 class State(NamedTuple):
@@ -25,15 +26,27 @@ class Search(NamedTuple):
     items: Items
     most: int
 
-    def run(self) -> np.ndarray:
-        """Each item's cluster. Small problems have the most local optima, and get most starts."""
+    def run(self) -> State:
+        """The best found. Small problems have the most local optima, and get most starts."""
         labels = self.items.labels
         effort = int(np.clip(_WORK / (labels.size * (int(labels.max()) + 1)), 1, 4))
         starts = np.unique(np.linspace(labels.shape[1] - 1, 0, effort).astype(int))
         states = (self.descend(labels[:, draw]) for draw in starts)
         distinct = {state.clusters.tobytes(): state for state in states}
         results = (self.try_splits(state, effort) for state in distinct.values())
-        return min(results, key=lambda state: state.loss).clusters
+        return min(results, key=lambda state: state.loss)
+
+    def dissolve_unsupported(self, state: State) -> State:
+        """Share out the clusters that few draws have, and search on with no room for new ones."""
+        while True:
+            cells = state.cells
+            leads = np.arange(cells.shape[2]) == cells.argmax(axis=2, keepdims=True)
+            support = (leads & (cells > 0)).any(axis=1).mean(axis=0)
+            kept = support >= min(_SUPPORT, support.max())
+            if kept.all():
+                return state
+            clusters = np.where(kept[state.clusters], state.clusters, kept.argmax())
+            state = Search(self.items, int(kept.sum())).descend(clusters)
 
     def descend(self, clusters: np.ndarray) -> State:
         """Move items and merge clusters until neither helps."""
@@ -92,7 +105,7 @@ class Search(NamedTuple):
         for position in (np.arange(tries) + 0.5) / tries:
             apart = _set_apart(state.cells)
             splitting = apart.any(axis=1)
-            common = splitting.mean(axis=0) > 0.25  # a rarer split cannot lower the expected loss
+            common = splitting.mean(axis=0) > _SUPPORT
             if not common.any():
                 break
             draws = (splitting.cumsum(axis=0) > position * splitting.sum(axis=0)).argmax(axis=0)

@@ -24,7 +24,7 @@ class Loss(Enum):
     """A distance between partitions.
 
     "vi" is Meilă's variation of information, in bits. "binder" is the share of pairs of rows that
-    one partition joins and the other parts; it tends to set uncertain rows apart in small clusters.
+    one partition joins and the other parts; it merges overlapping clusters less readily.
     """
 
     VI = "vi"
@@ -67,6 +67,7 @@ def estimate_partition(
     *,
     counts: np.ndarray | None = None,
     max_clusters: int | None = None,
+    supported: bool = True,
 ) -> np.ndarray:
     """The partition of least expected loss that a local search finds. It need not be a draw.
 
@@ -81,6 +82,9 @@ def estimate_partition(
     counts : array (row,), optional
         How many rows, at least 1, each one stands for.
     max_clusters : int, optional
+    supported : bool
+        Whether each cluster must be the main part of a cluster in a quarter of the draws. If not,
+        both losses hedge: a row that could be in any of three clusters is put in a fourth.
 
     Returns
     -------
@@ -94,7 +98,9 @@ def estimate_partition(
     """
     labels = _read_draws(draws)
     items, inverse = _collapse(labels, counts, Loss(loss))
-    return by_size(Search(items, max_clusters or len(items.weights)).run()[inverse], counts)
+    search = Search(items, max_clusters or len(items.weights))
+    best = search.dissolve_unsupported(search.run()) if supported else search.run()
+    return by_size(best.clusters[inverse], counts)
 
 
 def partition_distances(

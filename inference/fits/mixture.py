@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from . import mixture_groups as groups
 from .base import Fit
 from .mixture_predictive import MixturePredictive
 from .predictive import Seed
+from .reading import read_draws
 
 _SPOKEN = {
     "n_clusters": "the number of clusters",
@@ -57,8 +57,8 @@ class MixtureFit(Fit, MixturePredictive):
 
         `loss`, "vi" or "binder", is what the point estimate minimises in expectation.
         """
-        parts = import_module(".reading", __package__).read_draws(model, idata)
-        return cls.assemble(*parts, loss=loss, random_seed=random_seed)
+        read = read_draws(model, idata)
+        return cls.assemble(*read[:4], loss=loss, random_seed=random_seed, notes=read.notes)
 
     @classmethod
     def assemble(

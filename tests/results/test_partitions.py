@@ -47,7 +47,8 @@ def test_the_search_finds_the_optimum_of_small_problems(loss):
         rng = np.random.default_rng(seed)
         draws = noisy(rng, rng.integers(3, size=7), 12, rng.uniform(0.1, 0.7))
         best = np.mean([p.partition_distances(candidates, draw, loss) for draw in draws], 0).min()
-        found = p.partition_distances(draws, p.estimate_partition(draws, loss), loss).mean()
+        labels = p.estimate_partition(draws, loss, supported=False)
+        found = p.partition_distances(draws, labels, loss).mean()
         assert found < 1.05 * best + 1e-9
         hits += found < best + 1e-9
     assert hits >= 28
@@ -65,6 +66,15 @@ def test_splits_that_no_start_has_together_are_found():
     rng, truth = np.random.default_rng(1), np.repeat(np.arange(16), 10)
     split = rng.random((200, 8))[:, truth // 2] < 0.7
     assert_array_equal(p.estimate_partition(np.where(split, truth, truth // 2 * 2)), truth)
+
+
+@pytest.mark.parametrize("loss", ["vi", "binder"])
+def test_a_row_that_could_be_anywhere_is_no_cluster_but_an_outlier_is(loss):
+    draws = np.tile(np.r_[np.arange(90) % 3, 3, 0], (100, 1))
+    draws[:, -1] = np.repeat([0, 1, 2], [30, 40, 30])
+    assert p.estimate_partition(draws, loss, supported=False).max() == 4
+    labels = p.estimate_partition(draws, loss)
+    assert labels[-2:].tolist() == [3, labels[1]]
 
 
 def test_counts_are_repeated_rows():
