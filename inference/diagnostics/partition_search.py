@@ -36,17 +36,16 @@ class Search(NamedTuple):
         results = (self.try_splits(state, effort) for state in distinct.values())
         return min(results, key=lambda state: state.loss)
 
-    def dissolve_unsupported(self, state: State) -> State:
-        """Share out the clusters that few draws have, and search on with no room for new ones."""
-        while True:
-            cells = state.cells
-            leads = np.arange(cells.shape[2]) == cells.argmax(axis=2, keepdims=True)
-            support = (leads & (cells > 0)).any(axis=1).mean(axis=0)
-            kept = support >= min(_SUPPORT, support.max())
-            if kept.all():
-                return state
-            clusters = np.where(kept[state.clusters], state.clusters, kept.argmax())
-            state = Search(self.items, int(kept.sum())).descend(clusters)
+    def unhedged(self, state: State) -> np.ndarray:
+        """The clusters, less those that few draws have, and with each stray where it usually is."""
+        cells = state.cells
+        main = np.arange(cells.shape[2]) == cells.argmax(axis=2, keepdims=True)
+        support = (main & (cells > 0)).any(axis=1).mean(axis=0)
+        cells = cells * (support >= min(_SUPPORT, support.max()))
+        clusters = state.clusters.copy()
+        leads = np.where(cells.any(axis=2), cells.argmax(axis=2), cells.shape[2])
+        kernels.move_strays(self.items, leads, _SUPPORT, clusters, np.zeros(cells.shape[2] + 1))
+        return clusters
 
     def descend(self, clusters: np.ndarray) -> State:
         """Move items and merge clusters until neither helps."""

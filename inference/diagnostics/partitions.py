@@ -83,8 +83,9 @@ def estimate_partition(
         How many rows, at least 1, each one stands for.
     max_clusters : int, optional
     supported : bool
-        Whether each cluster must be the main part of a cluster in a quarter of the draws. If not,
-        both losses hedge: a row that could be in any of three clusters is put in a fourth.
+        Both losses hedge: a row that could be in any of three clusters is put in a fourth. This
+        undoes that. It drops the clusters that under a quarter of the draws have, and moves a row
+        that is with another cluster over four times as often as with its own.
 
     Returns
     -------
@@ -99,8 +100,8 @@ def estimate_partition(
     labels = _read_draws(draws)
     items, inverse = _collapse(labels, counts, Loss(loss))
     search = Search(items, max_clusters or len(items.weights))
-    best = search.dissolve_unsupported(search.run()) if supported else search.run()
-    return by_size(best.clusters[inverse], counts)
+    best = search.run()
+    return by_size((search.unhedged(best) if supported else best.clusters)[inverse], counts)
 
 
 def partition_distances(

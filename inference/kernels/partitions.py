@@ -75,6 +75,25 @@ def sweep(items: Items, clusters: Array, cells: Array, slopes: Array, sizes: Arr
 
 
 @kernel
+def move_strays(items: Items, leads: Array, least: float, clusters: Array, votes: Array) -> None:
+    """Move an item to the cluster that it is most often with, if its own has under `least` of that.
+
+    leads[draw, label] is the cluster that a label stands for; the last of `votes` stands for none.
+    """
+    for i in range(len(clusters)):
+        for c in range(len(votes)):
+            votes[c] = 0.0
+        for s in range(len(leads)):
+            votes[leads[s, items.labels[i, s]]] += 1.0
+        best = 0
+        for c in range(len(votes) - 1):
+            if votes[c] > votes[best]:
+                best = c
+        if votes[clusters[i]] < least * votes[best]:
+            clusters[i] = best
+
+
+@kernel
 def shared_costs(labels: Array, cost: Array, cells: Array, result: Array) -> None:
     """result[s, t] = Σ f(nᵢⱼ) between the rows s and t of `labels`. `cells` is zeroed room."""
     for s in range(len(labels)):
