@@ -7,6 +7,7 @@ from .inference.fits.features import FeatureFit
 from .inference.fits.fit_features import fit_features
 from .inference.fits.fit_mixture import fit_mixture
 from .inference.fits.mixture import MixtureFit
+from .inference.steps.feature_columns import ColumnGibbs
 from .inference.steps.features import FeatureGibbs
 from .inference.steps.graph import UnsupportedModelError
 from .inference.steps.mixture import MixtureGibbs
@@ -31,6 +32,7 @@ __all__ = [
     "ComponentPrior",
     "ConjugateMeans",
     "DirichletProcess",
+    "ColumnGibbs",
     "FeatureFit",
     "FeatureGibbs",
     "FeatureSticks",

@@ -16,10 +16,26 @@ def alike(seed: int, rows: int = 200) -> np.ndarray:
     return (rng.random((rows, 4)) < 0.3) @ loadings + rng.normal(size=(rows, 12))
 
 
+def nested(seed: int, rows: int = 60) -> np.ndarray:
+    """One feature inside another, which two disjoint features explain about as well."""
+    rng = np.random.default_rng(seed)
+    z = rng.random((rows, 1)) < [0.35, 0.15]
+    return z @ rng.normal(0, 2, (2, 12)) + rng.normal(size=(rows, 12))
+
+
+def twins(seed: int, rows: int = 60) -> np.ndarray:
+    """Two disjoint features that differ so little that they may be one."""
+    rng = np.random.default_rng(seed)
+    z = rng.choice(3, (rows, 1), p=[0.2, 0.2, 0.6]) == [0, 1]
+    return z @ rng.normal(rng.normal(0, 2, 12), 0.9, (2, 12)) + rng.normal(size=(rows, 12))
+
+
 # Each makes a table from a seed, and has a number of draws.
 TABLES = {
     "20 x 6": (lambda seed: workloads.features(seed, 20, 6, 3).x, 20_000),
     "30 x 50": (lambda seed: workloads.features(seed, 30, 50, 4).x, 10_000),
+    "nested": (nested, 10_000),
+    "twins": (twins, 10_000),
     "alike": (alike, 10_000),
     "blocks-small": (lambda seed: workloads.workload("blocks-small", seed).x, 10_000),
     "blocks-medium": (lambda seed: workloads.workload("blocks-medium", seed).x, 6_000),
@@ -30,8 +46,9 @@ TABLES = {
 def efficiency(name: str, choose, seeds: int = 4) -> tuple[float, float]:
     """Effective draws a draw and a second, under the moves `choose(rows)`.
 
-    The effective size is the lesser of the log-likelihood's and the number of features', and the
-    result is a geometric mean over tables from several seeds.
+    The effective size is the least of those of the log-likelihood, the number of features and the
+    number of cells in which Z is in its columns' minority. The result is a geometric mean
+    over tables from several seeds.
     """
     make, draws = TABLES[name]
     results = []
@@ -40,10 +57,12 @@ def efficiency(name: str, choose, seeds: int = 4) -> tuple[float, float]:
         model = thali.latent_features(x)
         step = thali.FeatureGibbs(model=model, sampler=choose(len(x)))
         step.advise = False
-        options = {"step": step, "var_names": ["alpha"], "random_seed": seed}
+        options = {"step": step, "var_names": ["z"], "random_seed": seed}
         idata, seconds = timed_chain(model, draws, 300, **options)
-        statistics = idata.sample_stats
-        size = min(array_stats.ess(statistics[key].values) for key in ("loglik", "n_features"))
+        counts = idata.posterior["z"].values.sum(axis=2)
+        watched = [idata.sample_stats[name].values for name in ("loglik", "n_features")]
+        watched.append(np.minimum(counts, len(x) - counts).sum(axis=2))
+        size = min(float(array_stats.ess(each)) for each in watched)
         results.append((size / draws, size / draws / seconds))
     return tuple(np.exp(np.log(results).mean(axis=0)))
 
@@ -53,7 +72,6 @@ def moves() -> None:
     changes = {
         "pair flips": {"pair_flips": False},
         "complement": {"complement": 0.0},
-        "xor": {"xor": 0.0},
         "reallocate": {"reallocate": 0.0},
         "split-merge": {"split_merge": 0.0},
         "collapsed rows": {"collapsed": 0},
@@ -63,7 +81,9 @@ def moves() -> None:
         whole = efficiency(name, lambda rows: "auto")[1]
         line = f"{name:16}{whole:12.0f}"
         for change in changes.values():
-            without = efficiency(name, lambda rows, c=change: default_moves(rows, "auto")._replace(**c))
+            without = efficiency(
+                name, lambda rows, c=change: default_moves(rows, "auto")._replace(**c)
+            )
             line += f"{without[1] / whole:16.2f}"
         print(line, flush=True)
 

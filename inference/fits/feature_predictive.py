@@ -8,7 +8,6 @@ import numpy as np
 
 from ...models.features.likelihood import scale_quantile
 from ..kernels.features.patterns import Buffet, integrate_rows
-from ..kernels.streams import open_stream
 
 # Strata of the scale of a row's own feature. They narrow towards the tail, where wild rows are.
 _STRATA = 1 - np.r_[1, 0.6, 0.3, 0.1 * 0.25 ** np.arange(9), 0]
@@ -61,9 +60,17 @@ class State(NamedTuple):
         return scale_quantile(share, *self.own_ratio)
 
     def integrate(
-        self, x: np.ndarray, rows: int, rng: np.random.Generator, which: np.ndarray | None = None
+        self,
+        x: np.ndarray,
+        rows: int,
+        keys: np.ndarray,
+        rng: np.random.Generator,
+        which: np.ndarray | None = None,
     ) -> Integral:
-        """Sum over the patterns of new rows or, given their positions, of left-out ones."""
+        """Sum over the patterns of new rows or, given their positions, of left-out ones.
+
+        A row's result depends on its key and on `rng`, and not on the other rows.
+        """
         counts = self.counts[self.counts > 0]
         effects = np.sum((self.loadings[: len(counts)] / self.noise_sd) ** 2, axis=1)
         order = np.argsort(effects * counts * (rows + 1 - counts))
@@ -81,7 +88,7 @@ class State(NamedTuple):
             np.ascontiguousarray(held),
             Buffet(self.loadings[order], variances, log_weights, np.ascontiguousarray(log_odds)),
             int(np.clip(2e5 / (1 + len(order)) ** 2, 16, 512)),
-            open_stream(rng),
+            keys + rng.integers(2**62),
         )
         by_slot = np.zeros((2, len(x), len(self.counts)))
         by_slot[0][:, order], by_slot[1][:, order] = probability, pattern
@@ -116,6 +123,13 @@ class State(NamedTuple):
         return rng.normal(self.offset + (rng.random((n, len(chance))) < chance) @ self.loadings, sd)
 
 
+def _keys(x: np.ndarray) -> np.ndarray:
+    """A hash of each row, so that equal rows get equal answers in any batch."""
+    bits = np.where(np.isnan(x), np.inf, x + 0.0).view(np.int64)
+    odd = np.random.default_rng(0).integers(2**62, size=x.shape[1]) | 1
+    return (bits ^ (bits >> 32)) @ odd
+
+
 class Predictor:
     """Averages over the kept draws. Arrays have the modelled columns only.
 
@@ -138,8 +152,8 @@ class Predictor:
         return [self.states[i] for i in np.linspace(0, len(self.states) - 1, number).astype(int)]
 
     def _integrals(self, x: np.ndarray) -> Iterator[tuple[State, Integral]]:
-        rng = np.random.default_rng(0)
-        return ((state, state.integrate(x, self.rows, rng)) for state in self._some())
+        rng, keys = np.random.default_rng(0), _keys(x)
+        return ((state, state.integrate(x, self.rows, keys, rng)) for state in self._some())
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         total = np.full(len(x), -np.inf)
@@ -180,7 +194,9 @@ class Predictor:
         chosen = rng.permutation(len(states))[:n]
         for start, state in enumerate(states[i] for i in chosen):
             if which is None:
-                _, _, z, variance = state.integrate(x, self.rows, rng)
+                _, _, z, variance = state.integrate(
+                    x, self.rows, rng.integers(2**62, size=len(x)), rng
+                )
             else:
                 z, variance = state.held(which), np.broadcast_to(state.noise_sd**2, x.shape)
             share = result[start :: len(chosen)]
@@ -196,10 +212,13 @@ class Predictor:
 
     def left_out(self, x: np.ndarray, which: np.ndarray) -> np.ndarray:
         """(chain, draw, row): fitted rows' densities, given the other rows' features only."""
-        rng = np.random.default_rng(int(which[0]))
+        rng, keys = np.random.default_rng(0), _keys(x)
         length = len(self.states) // self.chains
-        step = max(1, length // max(100, 400 // self.chains))
+        step = max(1, length * self.chains // (1000 if self.rows <= 1000 else 400))
         chains = [self.states[c * length : (c + 1) * length : step] for c in range(self.chains)]
         return np.array(
-            [[state.integrate(x, self.rows, rng, which)[0] for state in chain] for chain in chains]
+            [
+                [state.integrate(x, self.rows, keys, rng, which)[0] for state in chain]
+                for chain in chains
+            ]
         )

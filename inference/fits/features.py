@@ -129,9 +129,9 @@ class FeatureFit(Fit):
         return self._relation.of_noise(self._noise)
 
     def transform(self, rows: Any = None) -> Any:
-        """(rows, features): the probability that each row holds each feature."""
+        """(rows, features): the probability that each row holds each feature, judged as new."""
         new = self._rows(rows)
-        if self._is_fitted(new):
+        if new is self.table:
             found = self._probabilities.copy()
         else:
             found = self._predictor.probabilities(self._modelled(new.values))

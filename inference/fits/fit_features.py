@@ -16,7 +16,6 @@ from .features import FeatureFit
 from .sampling import Sampling, StopSampling, run_chains, split_options
 
 _MOST_SLOTS = 1024
-_CHEAP = 20_000  # cells, below which a draw costs less than sending it to another process
 
 
 def fit_features(
@@ -64,6 +63,9 @@ def fit_features(
     }
     draws = source.untransformed(values)
     fit = FeatureFit.assemble(source, records, draws, values["loglik"], keep_assignments)
+    for note in fit.notes:
+        if "max_features" in note:
+            warnings.warn(note, stacklevel=2)
     if not fit.converged:
         warnings.warn(fit.convergence.message, stacklevel=2)
     return fit
@@ -74,7 +76,10 @@ def _sample(
 ) -> list[list[Record]]:
     model, (rows, columns) = source.model, source.table.values.shape
     cores = sampling.cores or os.cpu_count() or 1
-    step = FeatureGibbs(model=model, sampler=sampler, threads=max(1, cores // sampling.chains))
+    threads = max(1, cores // sampling.chains)
+    # On a small table, sweeps cost less than handling a draw, and its features are less certain.
+    sweeps = int(np.clip(300_000 / (rows * (30 + columns)), 1, 8))
+    step = FeatureGibbs(model=model, sampler=sampler, sweeps=sweeps, threads=threads)
     step.advise = False
     every = 1 if keep_assignments else kept_every(sampling.draws, rows)
     # Half of the slots are taken to be in use.
@@ -91,8 +96,7 @@ def _sample(
             raise StopSampling
 
     def keep(draw: int, point: Point, statistics: dict[str, Any]) -> Record:
-        watch(statistics)
         others = {name: point[name] for name in names} | {"loglik": statistics["loglik"]}
         return record(point[z], point[loadings], draw % every == 0, others)
 
-    return run_chains(model, sampling, keep, step=step, cheap=rows * columns < _CHEAP)
+    return run_chains(model, sampling, keep, step=step, watch=watch)

@@ -43,6 +43,8 @@ class FeatureGibbs(FeatureStep):
         uncollapsed, and on small tables some of them collapsed as well.
     search : bool
         Whether warm-up begins with a search for the mode. It does not if Z has initial values.
+    sweeps : int
+        How many times the moves are made for each draw.
     threads : int
         Threads for the uncollapsed sweep. The draws do not depend on their number.
 
@@ -67,6 +69,7 @@ class FeatureGibbs(FeatureStep):
         model: pm.Model | None = None,
         sampler: str | Moves = "auto",
         search: bool = True,
+        sweeps: int = 1,
         threads: int = 1,
         rng: Any = None,
     ) -> None:
@@ -76,7 +79,7 @@ class FeatureGibbs(FeatureStep):
             )
         model = pm.modelcontext(model)
         reading = read_conjugate(model, feature_matrices(model)[0] if z is None else z)
-        self.sampler, self.search, self.threads = sampler, search, threads
+        self.sampler, self.search, self.sweeps, self.threads = sampler, search, sweeps, threads
         self.tied = reading.tied
         self._z: np.ndarray | None = None  # as last returned
         super().__init__(model, reading, rng)
@@ -133,6 +136,8 @@ class FeatureGibbs(FeatureStep):
         elif self._searches and self.iteration < self._searches[0]:
             sampler.sweep(HOLD, stream)
             return sampler.draw_parameters(False, stream)[0]
+        for _ in range(self.sweeps - 1):
+            sampler.draw(self.rng, stream)
         return sampler.draw(self.rng, stream)
 
     def _prepare(self, point: Point, changed: set[str]) -> None:

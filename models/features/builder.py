@@ -149,8 +149,8 @@ def latent_features(
         else:
             sigma = _given("noise_sd", noise_sd, None if shared else relation)
 
-        # Below this ratio a feature could not be told from noise, and noise would show features.
-        ratios = (min(2.0, 4 / math.sqrt(len(kept))), _LARGEST_RATIO, 1.0)
+        # Features are expected to be 6 noise units long or more. Else noise would show features.
+        ratios = (6 / math.sqrt(len(kept)), _LARGEST_RATIO, 1.0)
         if not isinstance(loading_sd, str):
             spread = _given("loading_sd", loading_sd, relation, scalar=True)
         elif _one_of("loading_sd", loading_sd, ["per-feature", "shared"]) == "shared":
@@ -171,17 +171,15 @@ def latent_features(
 
 
 def _noise_bounds(table: Table, offset: bool) -> tuple[np.ndarray, np.ndarray]:
-    """From the error of rounding to a column's finest step, up to all of its range.
+    """From 0.4 of a column's finest step, or a thousandth of its spread, up to all of its range.
 
-    Without the lower bound, features that fit tied values exactly would gain without limit.
+    Below that step over √2π, features would gain by fitting rounded or tied values exactly.
     """
     lower, upper = 1e-3 * table.unit, np.empty(len(table.unit))
     for d, column in enumerate(table.values.T):
         distinct = np.unique(column[~np.isnan(column)])
-        if len(distinct) > 2:
-            lower[d] = max(lower[d], np.diff(distinct).min() / math.sqrt(12))
-        else:
-            lower[d] = max(lower[d], min(np.ptp(distinct), table.unit[d]) / math.sqrt(12))
+        if len(distinct) > 1:
+            lower[d] = max(lower[d], np.diff(distinct).min() / math.sqrt(2 * math.pi))
         upper[d] = np.ptp(distinct if offset else np.r_[distinct, 0])
     return lower, np.maximum(upper, 10 * lower)
 

@@ -11,6 +11,8 @@ from pymc.pytensorf import convert_data
 from pytensor.tensor.random.basic import NormalRV
 from pytensor.tensor.random.op import RandomVariable
 
+from ..core import as_floats
+
 
 class LinearGaussianRV(NormalRV):
     """A normal variable whose NaN cells are integrated out."""
@@ -72,7 +74,7 @@ class Loadings(pm.Normal):
 
 
 class ScaleRV(RandomVariable):
-    name = "scale"
+    name = "thali_scale"
     signature = "(),(),()->()"
     dtype = "floatX"
     _print_name = ("Scale", r"\operatorname{Scale}")
@@ -105,7 +107,7 @@ class Scale(pm.Continuous):
 
     @classmethod
     def dist(cls, lower: Any, upper: Any, tail: Any = 0.0, **kwargs: Any) -> Any:  # type: ignore[override]
-        parameters = [pt.as_tensor(each, dtype="float64") for each in (lower, upper, tail)]
+        parameters = [as_floats(each) for each in (lower, upper, tail)]
         return super().dist(parameters, **kwargs)
 
     def support_point(rv: Any, *parameters: Any) -> Any:  # noqa: N805

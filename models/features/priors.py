@@ -11,29 +11,18 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.transforms import Transform, _default_transform
-from pytensor.tensor.random.op import RandomVariable
 from scipy import special, stats
 
+from ..core import CoreRV, as_floats
 from . import buffet
 
 
-class _SizedRV(RandomVariable):
+class _SizedRV(CoreRV):
     """A variable whose last parameters are the lengths of its own axes."""
 
     def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> list[Any]:
         lengths = dist_params[-self.ndim_supp :]
         return [length.flatten()[0] if length.ndim else length for length in lengths]
-
-    def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> np.ndarray:  # type: ignore[override]
-        *parameters, size = arguments
-        one = np.vectorize(lambda *each: self.draw_one(rng, *each), signature=self.signature)
-        if size is not None:
-            last = parameters.pop()
-            parameters.append(np.broadcast_to(last, size))
-        return one(*parameters)
-
-    def draw_one(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
-        raise NotImplementedError
 
 
 class FeatureMatrixRV(_SizedRV):
@@ -43,11 +32,11 @@ class FeatureMatrixRV(_SizedRV):
 
 
 class IndianBuffetRV(FeatureMatrixRV):
-    name = "indian_buffet"
+    name = "thali_indian_buffet"
     signature = "(),(),(),(),()->(n,k)"
     _print_name = ("IndianBuffet", r"\operatorname{IndianBuffet}")
 
-    def draw_one(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
+    def draw(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
         alpha, concentration, discount, rows, slots = parameters
         rates = buffet.new_dish_rates(rows, alpha, concentration, discount)
         fits = special.softmax(stats.poisson.logpmf(np.arange(slots + 1), rates.sum()))
@@ -59,32 +48,31 @@ class IndianBuffetRV(FeatureMatrixRV):
 
 
 class BetaBernoulliRV(FeatureMatrixRV):
-    name = "beta_bernoulli"
+    name = "thali_beta_bernoulli"
     signature = "(),(),()->(n,k)"
     _print_name = ("BetaBernoulli", r"\operatorname{BetaBernoulli}")
 
-    def draw_one(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
+    def draw(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
         alpha, rows, slots = parameters
         return rng.random((rows, slots)) < rng.beta(alpha / slots, 1, slots)
 
 
 class StickBreakingRV(FeatureMatrixRV):
-    name = "stick_breaking"
+    name = "thali_stick_breaking"
     signature = "(k),(),()->(n,k)"
     _print_name = ("StickBreaking", r"\operatorname{StickBreaking}")
 
-    def draw_one(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
+    def draw(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
         log_frequency, rows, slots = parameters
         return rng.random((rows, slots)) < np.exp(log_frequency)
 
 
 class FeatureSticksRV(_SizedRV):
-    name = "feature_sticks"
+    name = "thali_feature_sticks"
     signature = "(),()->(k)"
-    dtype = "floatX"
     _print_name = ("FeatureSticks", r"\operatorname{FeatureSticks}")
 
-    def draw_one(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
+    def draw(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
         alpha, slots = parameters
         return rng.permutation(-np.cumsum(rng.exponential(1 / alpha, slots)))
 
@@ -93,7 +81,7 @@ def _with_lengths(parameters: list[Any], axes: int, shape: Any) -> list[Any]:
     if shape is None or len(shape := pm.distributions.shape_utils.convert_shape(shape)) < axes:
         wanted = "(rows, max_features)" if axes == 2 else "max_features"
         raise ValueError(f"Give the size, as shape={wanted} or as dims.")
-    return [pt.as_tensor(each, dtype="float64") for each in parameters] + list(shape[-axes:])
+    return [as_floats(each) for each in parameters] + list(shape[-axes:])
 
 
 def _no_features(rv: Any, *_: Any) -> Any:

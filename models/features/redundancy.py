@@ -7,10 +7,11 @@ to explain it. They are left out of the model, and results for them follow from 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import pdist, squareform
 
 from ..table import Table
 
-_TOLERANCE = 1e-3  # of a column's spread
+_TOLERANCE = 0.01  # of a column's spread, which allows for a rounded total
 _ROWS = 5000
 
 
@@ -63,13 +64,15 @@ class Relation(NamedTuple):
 def find_relation(table: Table) -> Relation:
     """Find the columns that are linear functions of the others, in all complete rows.
 
-    If most columns are, the table is taken to be features without noise, and all are kept.
+    Features with little or no noise look like that too, and then all columns are kept: if most
+    are such functions, or if rows have neighbours as near as the functions are accurate.
     """
     columns = len(table.columns)
     complete = np.flatnonzero(~np.isnan(table.values).any(axis=1))
     x = (table.values[complete[:: len(complete) // _ROWS + 1]] - table.center) / table.unit
     x = x[(np.abs(x) < 10).all(axis=1)]
-    if len(np.unique(x, axis=0)) < columns + 20:
+    distinct = np.unique(x[: 500 + 2 * columns], axis=0)
+    if len(distinct) < columns + 20:
         return Relation.identity(columns)
     varying = np.flatnonzero(x.std(axis=0) > 0.1)
     mean = x.mean(axis=0)
@@ -77,6 +80,9 @@ def find_relation(table: Table) -> Relation:
     variances, directions = np.linalg.eigh(x[:, varying].T @ x[:, varying] / len(x))
     null = directions[:, variances < _TOLERANCE**2]
     if not 0 < null.shape[1] <= len(varying) / 2:
+        return Relation.identity(columns)
+    nearest = np.partition(squareform(pdist(distinct)), 1)[:, 1]
+    if np.median(nearest) ** 2 < 9 * columns * variances[null.shape[1] - 1]:
         return Relation.identity(columns)
 
     # A total weighs more in its relation than any of its parts. Of two copies the later goes.

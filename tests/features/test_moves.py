@@ -25,10 +25,9 @@ MOVES = {
     "births": Moves(uncollapsed=True, births=6),
     "collapsed": Moves(collapsed=4),
     "complement": Moves(complement=1.0),
-    "xor": Moves(xor=3.0),
     "reallocate": Moves(reallocate=3.0),
     "split-merge": Moves(split_merge=3.0),
-    "all": Moves(True, True, 2, 4, 0.5, 3.0, 3.0, 3.0),
+    "all": Moves(True, True, 2, 4, 0.5, 3.0, 3.0),
 }
 PRIORS = {
     "process": (PROCESS, 1.0, 0.0),
@@ -153,7 +152,11 @@ def textbook(x, kind, slots, alpha, noise, spread, moves, threads=1):
     none = np.empty(0)
     scales = Scales(
         *(np.ones(1), none, none, none, np.full(columns, -1), np.full(slots + 1, -1)),
-        *(np.zeros(slots + 1, bool), np.full(columns, noise), np.full((slots + 1, columns), spread)),
+        *(
+            np.zeros(slots + 1, bool),
+            np.full(columns, noise),
+            np.full((slots + 1, columns), spread),
+        ),
         np.sum(~np.isnan(x), axis=0).astype(float),
     )
     chain = Chain(new_state(x.copy(), slots, offset=False), scales, moves)
@@ -196,7 +199,9 @@ def two_row_class(state):
 
 
 def test_two_row_enumeration_has_the_known_means(two_rows):
-    assert sum(p * sum(numbers) for numbers, p in two_rows.items()) == pytest.approx(4.1750, abs=1e-4)
+    assert sum(p * sum(numbers) for numbers, p in two_rows.items()) == pytest.approx(
+        4.1750, abs=1e-4
+    )
     assert sum(p * numbers[2] for numbers, p in two_rows.items()) == pytest.approx(1.6277, abs=1e-4)
 
 

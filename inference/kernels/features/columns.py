@@ -15,7 +15,7 @@ from .prior import Prior, accept_columns, birth_odds, log_weight
 from .state import State, nonzero, pick_empty, residual, tally_row
 
 ONLY_J, ONLY_K, BOTH = range(3)
-XOR, REALLOCATE, SPLIT, MERGE = range(4)
+REALLOCATE, SPLIT, MERGE = range(3)
 
 
 class Pair(NamedTuple):
@@ -74,9 +74,9 @@ def complement(state: State, prior: Prior, rng: np.random.Generator) -> bool:
 def regroup(state: State, prior: Prior, move: int, budget: float, rng: np.random.Generator) -> bool:
     """Propose new patterns for the rows that hold either of two random slots.
 
-    XOR replaces column j by its exclusive-or with k. REALLOCATE draws all the patterns anew, with
-    probability q. SPLIT does so for a slot k that was empty, and MERGE, its inverse, gives all
-    the rows j alone. From K features a split is accepted with ratio
+    REALLOCATE recombines two columns by drawing all the patterns anew, with probability q. SPLIT
+    does so for a slot k that was empty, and MERGE, its inverse, gives all the rows j alone.
+    From K features a split is accepted with ratio
 
         evidence ratio · birth odds · w(mⱼ) w(mₖ) / (w(m) · (K + 1) · q),
 
@@ -100,9 +100,6 @@ def regroup(state: State, prior: Prior, move: int, budget: float, rng: np.random
     rows, before, left = _members(state, j, k, union, rng)
     after = np.zeros(union, np.int64)
     log_ratio = 0.0
-    if move == XOR:
-        for i in range(union):
-            after[i] = ONLY_J if before[i] == ONLY_J else ONLY_K + BOTH - before[i]
     ratios = state.spread[j, 0] / state.noise[0], state.spread[k, 0] / state.noise[0]
     for drawing in (True, False):
         if move == REALLOCATE or move == (SPLIT if drawing else MERGE):

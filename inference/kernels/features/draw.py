@@ -8,7 +8,7 @@ from ..jit import Pinned, kernel
 from ..streams import Stream
 from .births import births_and_deaths
 from .collapsed import sweep_collapsed
-from .columns import MERGE, REALLOCATE, SPLIT, XOR, complement, regroup
+from .columns import MERGE, REALLOCATE, SPLIT, complement, regroup
 from .loadings import draw_loadings
 from .prior import Prior
 from .scales import Scales, apply_scales, draw_scales
@@ -27,7 +27,7 @@ class Moves(NamedTuple):
         The rows that the collapsed sweep visits, and the births and deaths that are tried.
     complement : float
         The chance of trying that move.
-    xor, reallocate, split_merge : float
+    reallocate, split_merge : float
         The number of rows that each may visit, on average.
     """
 
@@ -36,7 +36,6 @@ class Moves(NamedTuple):
     collapsed: int = 0
     births: int = 0
     complement: float = 0.0
-    xor: float = 0.0
     reallocate: float = 0.0
     split_merge: float = 0.0
 
@@ -75,7 +74,6 @@ def move_columns(chain: Pinned[Chain], prior: Prior, stream: Stream) -> None:
         complement(state, prior, rng)
     jump = SPLIT if rng.random() < 0.5 else MERGE
     for move, budget in (
-        (XOR, moves.xor),
         (REALLOCATE, moves.reallocate),
         (jump, moves.split_merge),
     ):

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import helper, kernel
-from ..streams import Stream
+from ..jit import helper, kernel, lean
+from ..streams import uniform_at
 from .linalg import cholesky
 
 # A level that adds less than this share is scored at the best pattern alone.
@@ -49,14 +49,16 @@ class _Particles(NamedTuple):
 
 @kernel
 def integrate_rows(
-    x: np.ndarray, held: np.ndarray, buffet: Buffet, particles: int, stream: Stream
+    x: np.ndarray, held: np.ndarray, buffet: Buffet, particles: int, keys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """For each row of `x`, which is less the offset and may have gaps, and of `held` (n, K).
+
+    A row's random numbers come from its entry of `keys` alone.
 
     Returns the log density (n,), each feature's probability (n, K), and one draw of the pattern
     (n, K) and of the level (n,).
     """
-    rng, loadings, variances = stream.rng, buffet.loadings, buffet.variances
+    loadings, variances = buffet.loadings, buffet.variances
     (rows, columns), size, levels = x.shape, len(loadings), len(variances)
     density, marginals = np.empty(rows), np.zeros((rows, size))
     patterns, drawn_levels = np.zeros((rows, size), np.int8), np.zeros(rows, np.int64)
@@ -118,7 +120,7 @@ def integrate_rows(
                     value -= factor[k, i] * target[i]
                 target[k] = value / factor[k, k]
                 score += 0.5 * target[k] ** 2
-            log_sum, alive = _filter(factor, target, prior, swarm, rng)
+            log_sum, alive = _filter(factor, target, prior, swarm, keys[n], j * (size + 1))
             score += log_sum
 
             before, total = total, max(total, score) + math.log1p(math.exp(-abs(total - score)))
@@ -126,7 +128,7 @@ def integrate_rows(
             slight *= math.exp(before - total)
             for k in range(size):
                 marginals[n, k] *= 1 - share
-            u = rng.random()
+            u = uniform_at(keys[n], j * (size + 1) + size)
             for p in range(alive):
                 mass = share * swarm.weights[p]
                 best = p if swarm.weights[p] > swarm.weights[best] else best
@@ -166,13 +168,14 @@ def _factorise(
     cholesky(out)
 
 
-@helper
+@lean
 def _filter(
     factor: np.ndarray,
     target: np.ndarray,
     prior: np.ndarray,
     swarm: _Particles,
-    rng: np.random.Generator,
+    key: int,
+    position: int,
 ) -> tuple[float, int]:
     """Estimate the log of Σ_z exp(Σₖ prior[k, zₖ] − ½|Lᵀz − target|²).
 
@@ -197,7 +200,7 @@ def _filter(
             children[child] = weights[child >> 1] * math.exp(children[child] - top)
             total += children[child]
 
-        survivors, kept, u = 0, 0.0, rng.random()
+        survivors, kept, u = 0, 0.0, uniform_at(key, position + k)
         for child in range(2 * alive):
             share = children[child] / total * limit
             if share < 1:

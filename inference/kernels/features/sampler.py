@@ -21,14 +21,14 @@ _expected_features = lru_cache(maxsize=16)(expected_features)
 def default_moves(rows: int, sampler: str) -> Moves:
     """The moves of sampler "auto", "collapsed" or "uncollapsed"."""
     visits = rows**0.5
-    both = Moves(complement=0.5, xor=visits, reallocate=visits, split_merge=visits)
+    both = Moves(complement=0.5, reallocate=visits, split_merge=visits)
     if sampler == "collapsed":
         return both._replace(collapsed=rows)
     return both._replace(
         uncollapsed=True,
         pair_flips=True,
         births=int(np.clip(rows / 20, 6, 60)),
-        collapsed=rows if sampler == "auto" and rows <= 30 else 0,
+        collapsed=(rows if rows <= 40 else min(12 + rows // 50, 60)) * (sampler == "auto"),
     )
 
 
