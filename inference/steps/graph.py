@@ -117,10 +117,13 @@ class Inputs:
             for name, graph in graphs.items()
             if name not in self.varying
         }
-        self._shared = [
-            root for root in graph_inputs(self._fixed.values()) if isinstance(root, SharedVariable)
-        ]
-        self._seen: list[object] | None = None
+        # For each shared variable, the names that depend on it, and the value last seen in it.
+        self._users: dict[SharedVariable, set[str]] = {}
+        for name, graph in self._fixed.items():
+            for root in graph_inputs([graph]):
+                if isinstance(root, SharedVariable):
+                    self._users.setdefault(root, set()).add(name)
+        self._seen: dict[SharedVariable, object] = {}
         self._order = sorted(self.varying)
         self._function = None
         if self.varying:
@@ -135,12 +138,13 @@ class Inputs:
 
     def refresh(self, point: Point) -> set[str]:
         """Bring `values` up to date, and return the names that may have changed."""
-        changed: set[str] = set()
-        stored = [variable.container.storage[0] for variable in self._shared]
-        if self._seen is None or any(a is not b for a, b in zip(stored, self._seen, strict=True)):
-            self._seen = stored
-            self.values.update({name: evaluate(graph) for name, graph in self._fixed.items()})
-            changed.update(self._fixed)
+        changed = set() if self.values else set(self._fixed)
+        for shared, names in self._users.items():
+            if (value := shared.container.storage[0]) is not self._seen.get(shared):
+                self._seen[shared] = value
+                changed |= names
+        for name in changed:
+            self.values[name] = evaluate(self._fixed[name])
         if self._function is not None:
             results = self._function(*(point[key] for key in self._keys))
             self.values.update(zip(self._order, results, strict=True))

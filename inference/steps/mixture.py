@@ -120,7 +120,7 @@ class MixtureGibbs(Step):
     def _catch_up(self, point: Point, changed: set[str], stream: Stream) -> None:
         """Bring the chain up to date with a point or with inputs that it has not seen."""
         values = self.inputs.values
-        if self.chain is None or "data" in changed:
+        if self.chain is None or changed & {"data", "counts", "labels"}:
             self.chain = MixtureChain(self.layout, values, point, self.threads)
         chain = self.chain
         chain.read_prior(values, point)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.special import logsumexp
+from scipy.special import gammaln, logsumexp
 
 from ..core import hyperparameter
 from ..hyperpriors import LearnedGamma
@@ -62,7 +62,7 @@ class FiniteMixtures(WeightPrior):
     number : array, distribution or None
         The prior on the number of components, empty ones included: probabilities of 1, 2, 3...,
         a frozen SciPy distribution or an unnamed PyMC one. It is cut to the slots and
-        renormalised. The default is geometric, each number 0.7 times as likely as the last.
+        renormalised. By default the number less one is Poisson(1).
     concentration : float, distribution or None
         The Dirichlet parameter of each component. None learns it, under Gamma(2, 1).
 
@@ -73,13 +73,13 @@ class FiniteMixtures(WeightPrior):
     """
 
     number: Any = None
-    concentration: Any = 1.0
+    concentration: Any = 4.0
     signature = "(),(m)"
 
     def log_prior(self, numbers: np.ndarray) -> np.ndarray:
         """The log prior of each number of components, up to a constant."""
         if self.number is None:
-            return numbers * np.log(0.7)
+            return -gammaln(numbers)
         if isinstance(self.number, pt.TensorVariable):
             return pm.logp(self.number, numbers).eval(mode="FAST_COMPILE")
         if hasattr(self.number, "logpmf"):

@@ -30,7 +30,7 @@ class ComponentPrior:
     mean_center : float or (D,)
         The centre of the means' prior. By default, the columns' medians.
     mean_precision : float
-        κ. Learned under Gamma(1/2, 1) by default.
+        κ. Learned under Gamma(1/2, 20 D) by default.
     mean_sd : float or (D,)
         By default, twice each column's spread.
     excess_dof : float
@@ -96,7 +96,9 @@ class ComponentPrior:
             sd = _per_column("mean_sd", self.mean_sd, 2 * table.unit)
             return IndependentMeans("means", center, sd, weights, dims=dims)
         precision = hyperparameter(
-            "mean_precision", self.mean_precision, lambda name: LearnedGamma(name, 0.5, 1.0)
+            "mean_precision",
+            self.mean_precision,
+            lambda name: LearnedGamma(name, 0.5, 20.0 * len(center)),
         )
         return ConjugateMeans("means", center, precision, factors, weights, covariance, dims=dims)
 
@@ -106,7 +108,7 @@ class ComponentPrior:
 
     def _learned_scale(self, table: Table, floor: np.ndarray, covariance: Covariance) -> Any:
         lost = (len(floor) - 1) * covariance.dense
-        dof = lost + 1.0 if self.scale_dof is None else positive("scale_dof", self.scale_dof)
+        dof = 2.0 * (lost + 1) if self.scale_dof is None else positive("scale_dof", self.scale_dof)
         if dof <= lost:
             raise ValueError(f"scale_dof must exceed D - 1 = {lost}, but is {dof}.")
         sd = _per_column("scale_sd", self.scale_sd, table.unit / 2)

@@ -70,7 +70,7 @@ def aligned_zeros(*shape: int) -> Array:
 
 def arrange_rows(values: Array, origin: Array | float) -> tuple[Rows, Array]:
     """Lay out a table in which NaN is missing. Also return which of its rows each place holds."""
-    size, columns = values.shape
+    size = len(values)
     missing = np.isnan(values)
     gapped = missing.any(axis=1)
     keys = np.ascontiguousarray(np.packbits(missing[gapped], axis=1))

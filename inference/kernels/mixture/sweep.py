@@ -1,7 +1,5 @@
 """Draw every row's label, given the weights and the components."""
 
-import math
-
 import numpy as np
 
 from .. import simd
@@ -100,7 +98,7 @@ def draw_binomial(rng: np.random.Generator, trials: int, chance: float) -> int:
         else:
             trials, chance = rank - 1, chance / median
     if not 0.0 < chance < 1.0:
-        return successes + trials * int(math.floor(min(chance, 1.0)))
+        return successes + (trials if chance >= 1.0 else 0)
     for _ in range(trials):
         successes += rng.random() < chance
     return successes
