@@ -183,6 +183,11 @@ class MixtureFit(Fit, MixturePredictive):
         return self._idata["point_estimate"]["labels"].values
 
     @property
+    def _sizes(self) -> np.ndarray:
+        count = self._idata["posterior"].sizes["cluster"]
+        return np.bincount(self._labels, self.table.counts, count).astype(int)
+
+    @property
     def _loss(self) -> Loss:
         return Loss(self._idata["point_estimate"].attrs["loss"])
 
@@ -213,11 +218,15 @@ class MixtureFit(Fit, MixturePredictive):
 
     def _diagnose(self) -> Convergence:
         posterior = self._idata["posterior"]
+        # A cluster of a few rows comes and goes, so its pooled parameters have little meaning.
+        judged = np.flatnonzero(self._sizes >= min(20, self._sizes.max() / 4))
         draws = {"the log-likelihood": self._idata["sample_stats"]["loglik"].values}
         for name in dict.fromkeys(["n_clusters", *map(str, posterior.data_vars)]):
             values = posterior[name].values
             if "column_bis" in posterior[name].dims:
                 values = np.diagonal(values, axis1=-2, axis2=-1)
+            if "cluster" in posterior[name].dims:
+                values = values[:, :, judged]
             draws[_SPOKEN.get(name, name)] = values
         return check_convergence(draws, self._idata["point_estimate"].attrs["disagreement"])
 
@@ -233,8 +242,7 @@ class MixtureFit(Fit, MixturePredictive):
 
     def _summary_table(self) -> pd.DataFrame:
         weights = self._idata["posterior"]["weights"].values
-        rows = np.bincount(self._labels, self.table.counts, weights.shape[-1]).astype(int)
-        sizes = {"rows": rows, "weight": self.weights, "weight sd": weights.std(axis=(0, 1))}
+        sizes = {"rows": self._sizes, "weight": self.weights, "weight sd": weights.std(axis=(0, 1))}
         means = pd.DataFrame(self.means, columns=[f"mean {name}" for name in self.table.names])
         return pd.DataFrame(sizes).join(means).rename_axis("cluster")
 
