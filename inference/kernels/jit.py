@@ -39,6 +39,13 @@ def lean[F: Callable[..., Any]](function: F) -> F:
     return register_jitable(no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)(function)
 
 
+def lean_inlined[F: Callable[..., Any]](function: F) -> F:
+    """Both `lean` and `inlined`."""
+    return register_jitable(no_cfunc_wrapper=True, _nrt=False, forceinline=True, **_OPTIONS)(
+        function
+    )
+
+
 @structref.register
 class _PinnedType(types.StructRef):
     pass

@@ -1,6 +1,6 @@
 """Keep the clusters' sufficient statistics in step with their rows."""
 
-from ..jit import Pinned, kernel, lean
+from ..jit import kernel, lean, lean_inlined
 from . import triangular as tri
 from .density import read_row
 from .state import Clusters, State
@@ -15,7 +15,7 @@ def empty_cluster(clusters: Clusters, k: int) -> None:
         clusters.centers[k, j] = 0.0
 
 
-@lean
+@lean_inlined
 def add_row(clusters: Clusters, k: int, row: Array, copies: float, mass: float) -> None:
     """Welford's update; negative copies and mass remove. `row` is left holding its residual."""
     before = clusters.masses[k]
@@ -52,9 +52,9 @@ def precision_of(state: State, row: int) -> float:
 
 
 @kernel
-def rebuild(pinned: Pinned[State]) -> None:
+def rebuild(state: State) -> None:
     """Compute every cluster's statistics afresh."""
-    _rebuild(pinned.value)
+    _rebuild(state)
 
 
 @lean
@@ -73,13 +73,13 @@ def _rebuild(state: State) -> None:
 
 
 @kernel
-def move_rows(pinned: Pinned[State], latent: bool) -> bool:
+def move_rows(state: State, latent: bool) -> bool:
     """Adopt the proposed labels, and update the statistics by the rows that moved.
 
     If rows have `latent` parts, which are about to be redrawn, only the counts are updated.
     Returns whether a removal cancelled most digits of a scatter, which calls for `rebuild`.
     """
-    return _move_rows(pinned.value, latent)
+    return _move_rows(state, latent)
 
 
 @lean
@@ -114,9 +114,9 @@ def _move_rows(state: State, latent: bool) -> bool:
 
 
 @kernel
-def count_clusters(pinned: Pinned[State], compact: bool) -> int:
+def count_clusters(state: State, compact: bool) -> int:
     """The number of slots that hold rows. If `compact`, they are first moved to the front."""
-    return _count_clusters(pinned.value, compact)
+    return _count_clusters(state, compact)
 
 
 @lean

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import simd
-from ..jit import inlined, lean
+from ..jit import inlined, lean, lean_inlined
 from ..simd import WIDTH, Lanes, load, splat, store
 from . import triangular as tri
 from .triangular import Array
@@ -166,14 +166,14 @@ def forget(scratch: Scratch) -> None:
         scratch.factored[k] = -1
 
 
-@lean
+@lean_inlined
 def read_row(rows: Rows, row: int, target: Array) -> None:
     block, lane = row // WIDTH, row % WIDTH
     for j in range(len(target)):
         target[j] = rows.tiles[block, j, lane]
 
 
-@lean
+@lean_inlined
 def count_gaps(rows: Rows, row: int) -> int:
     return 0 if row < rows.complete else rows.gap_counts[rows.patterns[row - rows.complete]]
 
@@ -200,7 +200,7 @@ def _distances(tiles: Array, block: int, whiteners: Array, shifts: Array, k: int
     return distance
 
 
-@lean
+@lean_inlined
 def condition(rows: Rows, row: int, components: Components, k: int, scratch: Scratch) -> float:
     """For a row with gaps, already in `scratch.row`, leave r, G and y in `scratch`. Return |y|²."""
     pattern = rows.patterns[row - rows.complete]
@@ -240,7 +240,7 @@ def fill_gaps(rows: Rows, row: int, k: int, scratch: Scratch) -> None:
         scratch.row[rows.gap_columns[pattern, a]] -= scratch.solved[a]
 
 
-@lean
+@lean_inlined
 def log_densities(
     rows: Rows, block: int, components: Components, log_weights: Array, scratch: Scratch
 ) -> None:

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ..jit import Pinned, kernel, lean
+from ..jit import kernel, lean
 from ..simd import WIDTH
 from ..streams import Stream, accept
 from . import triangular as tri
@@ -16,10 +16,10 @@ from .state import State
 
 
 @kernel
-def draw_latent(pinned: Pinned[State], stream: Stream, size: int) -> None:
+def draw_latent(state: State, stream: Stream, size: int) -> None:
     """Draw the gaps, then the tails with the scales integrated out, then the scales."""
-    prepare(pinned.value.components, size)
-    _draw_latent(pinned.value, stream.rng)
+    prepare(state.components, size)
+    _draw_latent(state, stream.rng)
 
 
 @lean

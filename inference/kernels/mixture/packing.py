@@ -2,16 +2,15 @@
 
 import math
 
-from ..jit import Pinned, kernel, lean
+from ..jit import kernel, lean
 from . import triangular as tri
 from .state import State
 from .triangular import Array
 
 
 @kernel
-def read_components(pinned: Pinned[State], size: int, factors: Array) -> None:
+def read_components(state: State, size: int, factors: Array) -> None:
     """Set the whiteners from packed factors with logarithms on their diagonals."""
-    state = pinned.value
     root = state.work.matrices[0]
     for k in range(size):
         tri.unpack(root, factors[min(k, len(factors) - 1)])
@@ -21,19 +20,18 @@ def read_components(pinned: Pinned[State], size: int, factors: Array) -> None:
 
 
 @kernel
-def read_scale(pinned: Pinned[State], packed: Array) -> None:
+def read_scale(state: State, packed: Array) -> None:
     """Set S from its packed factor."""
-    prior = pinned.value.prior
+    prior = state.prior
     tri.unpack(prior.scale_root, packed)
     tri.square(prior.scale, prior.scale_root)
 
 
 @kernel
 def write_components(
-    pinned: Pinned[State], size: int, origin: Array, means: Array, factors: Array, scale: Array
+    state: State, size: int, origin: Array, means: Array, factors: Array, scale: Array
 ) -> None:
     """Fill in the means, the factors and the scale. Slots beyond `size` get the prior's centre."""
-    state = pinned.value
     root, prior = state.work.matrices[0], state.prior
     for k in range(len(means)):
         for j in range(len(origin)):
@@ -56,9 +54,9 @@ def _pack_logarithms(packed: Array, root: Array, floor: Array, floored: float) -
 
 
 @kernel
-def write_simplex(pinned: Pinned[State], packed: Array) -> None:
+def write_simplex(state: State, packed: Array) -> None:
     """The weights under PyMC's simplex transform: centred logarithms, less the last."""
-    log_weights, mean = pinned.value.log_weights, 0.0
+    log_weights, mean = state.log_weights, 0.0
     for k in range(len(packed) + 1):
         mean += log_weights[k] / (len(packed) + 1)
     for k in range(len(packed)):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..jit import Pinned, kernel, lean
+from ..jit import kernel, lean
 from ..streams import Stream, accept, draw_gamma_above, draw_log_gamma
 from . import triangular as tri
 from .evidence import deviate, log_evidence, shrinkage
@@ -15,14 +15,13 @@ from .wishart import draw_whitener, factorize, log_prior_normalizer, prior_dof
 
 @kernel
 def draw_weights(
-    pinned: Pinned[State], stream: Stream, slots: int, discount: float, empty: Array, least: float
+    state: State, stream: Stream, slots: int, discount: float, empty: Array, least: float
 ) -> None:
     """Draw the weights of the first slots, append those of `empty`, and normalise.
 
     A cluster whose unnormalised weight is below `least` is frozen. Its rivals of that size are not
     represented, so the sweep is a Gibbs update of the rows in all larger components, among those.
     """
-    state = pinned.value
     log_weights, size = state.log_weights, slots + len(empty)
     peak, total = -np.inf, 0.0
     for k in range(size):
@@ -39,13 +38,12 @@ def draw_weights(
 
 
 @kernel
-def draw_dof(pinned: Pinned[State], stream: Stream, size: int, adaptation: float) -> None:
+def draw_dof(state: State, stream: Stream, size: int, adaptation: float) -> None:
     """Update ν by a random walk on the logarithm of its excess. The step adapts while tuning.
 
     Under the conjugate prior the clusters' covariances are integrated out, as ν moves only slowly
     given them; `draw_components` must come next.
     """
-    state = pinned.value
     settings = state.prior.settings[0]
     if math.isnan(settings.dof_log_mean):
         return
@@ -87,13 +85,13 @@ def log_dof_prior(state: State) -> float:
 
 
 @kernel
-def draw_components(pinned: Pinned[State], stream: Stream, size: int) -> None:
+def draw_components(state: State, stream: Stream, size: int) -> None:
     """Draw the clusters' means and covariances, and then κ and S given those alone.
 
     Whichever of the two the other moves integrate out is drawn before it is conditioned on.
     `draw_empty_components` must come next.
     """
-    _draw_components(pinned.value, stream.rng, size)
+    _draw_components(state, stream.rng, size)
 
 
 @lean
@@ -113,9 +111,8 @@ def _draw_components(state: State, rng: np.random.Generator, size: int) -> None:
 
 
 @kernel
-def draw_empty_components(pinned: Pinned[State], stream: Stream, size: int) -> None:
+def draw_empty_components(state: State, stream: Stream, size: int) -> None:
     """Draw the components that hold no row from their prior."""
-    state = pinned.value
     prior, whiteners, counts = state.prior, state.components.whiteners, state.clusters.counts
     occupied = 0
     while counts[occupied] == 0:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....models.mixture.partitions import PartitionLaw
 from ....models.mixture.weights import WeightPrior
-from ..jit import Pinned, pin
+from ..pinning import pin
 from ..streams import Stream
 from ..threads import run_blocks
 from .clusters import count_clusters, move_rows, rebuild
@@ -82,8 +82,8 @@ class Sampler:
         rebuild(self.pinned)
 
     def _pin(self) -> None:
-        self.pinned: Pinned[State] = pin(self.state)
-        self._threaded: dict[int, Pinned[State]] = {0: self.pinned}
+        self.pinned: State = pin(self.state)
+        self._threaded: dict[int, State] = {0: self.pinned}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"pinned": None, "_threaded": None}

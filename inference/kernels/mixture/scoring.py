@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..jit import Pinned, kernel, lean
+from ..jit import kernel, lean
 from ..streams import Stream
 from . import triangular as tri
 from .evidence import spread
@@ -16,9 +16,8 @@ from .wishart import prior_dof
 
 
 @kernel
-def merge_gains(pinned: Pinned[State], stream: Stream, discount: float, gains: Array) -> None:
+def merge_gains(state: State, stream: Stream, discount: float, gains: Array) -> None:
     """For each pair a > b, what merging would add to the partition's log posterior, V apart."""
-    state = pinned.value
     for a in range(len(gains)):
         gains[a, a] = log_cluster_weight(state, a, discount)
         for b in range(a):
@@ -27,13 +26,12 @@ def merge_gains(pinned: Pinned[State], stream: Stream, discount: float, gains: A
 
 
 @kernel
-def log_occam_factor(pinned: Pinned[State], size: int, discount: float) -> float:
+def log_occam_factor(state: State, size: int, discount: float) -> float:
     """log p(θ)/p(θ | clusters), V apart, for parameters θ just drawn from that conditional.
 
     Added to the log-likelihood of θ, it estimates the log mass of the mode that θ is in, as in
     Chib's identity. Unlike the posterior of one partition, that is fair to clusters that overlap.
     """
-    state = pinned.value
     clusters, components, deviation = state.clusters, state.components, state.work.vectors[1]
     result = _log_prior_volume(state, size)
     for k in range(size):

@@ -15,7 +15,7 @@ import math
 
 import numpy as np
 
-from ..jit import Pinned, kernel, lean
+from ..jit import kernel, lean
 from ..streams import Stream
 from . import triangular as tri
 from .clusters import add_cluster, add_row, copy_cluster, empty_cluster, precision_of
@@ -29,12 +29,12 @@ from .wishart import factorize, prior_dof
 
 @kernel
 def split_or_merge(
-    pinned: Pinned[State], stream: Stream, log_v: Array, discount: float, attempts: int
+    state: State, stream: Stream, log_v: Array, discount: float, attempts: int
 ) -> int:
     """Make several attempts, and return how many were accepted."""
     accepted = 0
     for _ in range(attempts):
-        accepted += _attempt(pinned.value, stream.rng, log_v, discount)
+        accepted += _attempt(state, stream.rng, log_v, discount)
     return accepted
 
 

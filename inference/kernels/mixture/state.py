@@ -74,6 +74,8 @@ class Work(NamedTuple):
 
 
 class State(NamedTuple):
+    """Python reads and writes this tuple's arrays. Kernels get the same ones through `pin`."""
+
     rows: Rows
     membership: Membership
     clusters: Clusters

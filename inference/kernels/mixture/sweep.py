@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import simd
-from ..jit import Pinned, kernel, lean
+from ..jit import kernel, lean
 from ..simd import WIDTH, load, splat, store
 from ..streams import Stream, draw_key, uniform_at
 from .density import exponentiate, forget, log_densities, prepare
@@ -11,9 +11,9 @@ from .state import State
 
 
 @kernel
-def begin_sweep(pinned: Pinned[State], stream: Stream, size: int) -> int:
+def begin_sweep(state: State, stream: Stream, size: int) -> int:
     """Ready the first `size` components. Return the key of the sweep's random numbers."""
-    prepare(pinned.value.components, size)
+    prepare(state.components, size)
     return draw_key(stream.rng)
 
 
@@ -26,9 +26,9 @@ def _weigh(state: State, block: int, size: int) -> None:
 
 
 @kernel
-def propose_labels(pinned: Pinned[State], size: int, key: int, first: int, last: int) -> None:
+def propose_labels(state: State, size: int, key: int, first: int, last: int) -> None:
     """Draw labels and log-likelihoods for a range of blocks. Ranges can run in parallel."""
-    _propose_labels(pinned.value, size, key, first, last)
+    _propose_labels(state, size, key, first, last)
 
 
 @lean
@@ -54,17 +54,16 @@ def _propose_labels(state: State, size: int, key: int, first: int, last: int) ->
 
 
 @kernel
-def total_log_likelihood(pinned: Pinned[State]) -> float:
+def total_log_likelihood(state: State) -> float:
     total = 0.0
-    for term in pinned.value.membership.log_likelihoods:
+    for term in state.membership.log_likelihoods:
         total += term
     return total
 
 
 @kernel
-def divide_copies(pinned: Pinned[State], stream: Stream, size: int) -> None:
+def divide_copies(state: State, stream: Stream, size: int) -> None:
     """The sweep for counted rows: share each row's copies out multinomially."""
-    state = pinned.value
     table, lanes, membership = state.scratch.table, state.scratch.lanes, state.membership
     for block in range(len(state.rows.tiles)):
         _weigh(state, block, size)

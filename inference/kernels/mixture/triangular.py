@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from ..jit import lean
+from ..jit import lean, lean_inlined
 
 type Array = np.ndarray
 
@@ -55,7 +55,7 @@ def clear(matrix: Array) -> None:
             matrix[j, i] = 0.0
 
 
-@lean
+@lean_inlined
 def add_outer(matrix: Array, vector: Array, weight: float) -> None:
     """matrix += weight v vᵀ."""
     for j in range(len(matrix)):
@@ -123,7 +123,7 @@ def log_diagonal(lower: Array, size: int) -> float:
     return result + math.log(product)
 
 
-@lean
+@lean_inlined
 def solve(lower: Array, vector: Array, size: int) -> float:
     """Replace v by L⁻¹v, and return its squared length."""
     length = 0.0
