@@ -1,5 +1,7 @@
 """Bayesian Gaussian mixtures and Indian Buffet Process feature models for PyMC."""
 
+from typing import TYPE_CHECKING
+
 from .inference import diagnostics
 from .inference.diagnostics.feature_alignment import align_features
 from .inference.fits.base import load
@@ -64,4 +66,17 @@ __all__ = [
     "gaussian_mixture",
     "latent_features",
     "load",
+    "plots",
 ]
+
+if TYPE_CHECKING:
+    from .inference import plots
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import `plots`, and with it matplotlib, on first use."""
+        if name != "plots":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .inference import plots
+
+        return plots

@@ -1,1 +1,22 @@
-"""Figures."""
+"""Figures of a fit. Each function draws on `ax`, or on a new figure, and returns the axes."""
+
+from .checks import number, predictive_check, trace
+from .densities import density
+from .features import assignments, loadings, reconstructions
+from .page import overview
+from .partitions import co_clustering
+from .scatter import clusters, pairs
+
+__all__ = [
+    "assignments",
+    "clusters",
+    "co_clustering",
+    "density",
+    "loadings",
+    "number",
+    "overview",
+    "pairs",
+    "predictive_check",
+    "reconstructions",
+    "trace",
+]

@@ -1,0 +1,110 @@
+"""What of a table is drawn: a sample of its rows, its telling columns, and histograms."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...models.table import Table
+from ..fits.base import Fit
+from ..fits.features import FeatureFit
+from ..fits.mixture import MixtureFit
+
+
+def require[Kind](fit: Any, kind: type[Kind]) -> Kind:
+    """`fit`, if it is of the kind that a figure shows."""
+    if not isinstance(fit, kind):
+        makers: dict[type, str] = {MixtureFit: "fit_mixture", FeatureFit: "fit_features"}
+        maker = makers.get(kind, "fit_mixture or fit_features")
+        raise TypeError(f"This figure needs the result of {maker}, not a {type(fit).__name__}.")
+    return fit
+
+
+def check_prob(prob: float) -> None:
+    if not 0 < prob < 1:
+        raise ValueError(f"prob is {prob}, and must be between 0 and 1, such as 0.9.")
+
+
+def total_rows(table: Table) -> int:
+    return len(table.values) if table.counts is None else int(table.counts.sum())
+
+
+def sample_rows(table: Table, most: int) -> np.ndarray:
+    """Sorted positions of at most `most` rows, the same at every call. Counts make repeats."""
+    total = total_rows(table)
+    chosen = np.sort(np.random.default_rng(0).choice(total, min(total, most), replace=False))
+    if table.counts is None:
+        return chosen
+    return np.searchsorted(table.counts.cumsum(), chosen, side="right")
+
+
+def rows_shown(shown: int, total: int) -> str:
+    return (
+        f"{total:,} row{'s' * (total != 1)}" if shown >= total else f"{shown:,} of {total:,} rows"
+    )
+
+
+def telling_columns(fit: Fit) -> np.ndarray:
+    """The columns' positions, from that in which clusters or features stand out most."""
+    if isinstance(fit, MixtureFit):
+        between = fit.weights @ (fit.means - fit.weights @ fit.means) ** 2
+        strength = between / (fit.weights @ np.diagonal(fit.covariances, axis1=1, axis2=2))
+    else:
+        strength = np.sum(signal_to_noise(require(fit, FeatureFit)) ** 2, axis=0)
+    return np.argsort(-strength.round(9), kind="stable")
+
+
+def signal_to_noise(fit: FeatureFit) -> np.ndarray:
+    """The loadings in units of each column's noise, so that columns can be compared."""
+    return np.asarray(fit.loadings, float) / np.where(fit.noise_sd > 0, fit.noise_sd, np.inf)
+
+
+def one_column(fit: Fit, column: Any) -> int:
+    """The position of the named column, or else of the most telling one."""
+    if column is None:
+        return int(telling_columns(fit)[0])
+    return int(fit.table.positions([column])[0])
+
+
+class Histogram(NamedTuple):
+    """Equal bins for a column's observed cells, and each cell's weight."""
+
+    edges: np.ndarray
+    rows: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, table: Table, position: int) -> "Histogram":
+        weights = np.ones(len(table.values)) if table.counts is None else table.counts
+        rows = np.flatnonzero(~np.isnan(table.values[:, position]) & (weights > 0))
+        values, weights = table.values[rows, position], weights[rows]
+        return cls(_edges(values, weights.sum(), table.unit[position]), rows, values, weights)
+
+    def heights(self, chosen: Any = slice(None)) -> np.ndarray:
+        """The chosen cells' share of the density."""
+        counts = self.count(self.values[chosen], self.weights[chosen])
+        return counts / self.weights.sum() / np.diff(self.edges)
+
+    def count(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        return np.histogram(values, self.edges, weights=weights)[0]
+
+    @property
+    def remark(self) -> str:
+        """What an axis's label should add, if far outliers were left off."""
+        beyond = int(self.weights.sum() - self.count(self.values, self.weights).sum())
+        return f" ({beyond:,} beyond the axis)" if beyond else ""
+
+
+def _edges(values: np.ndarray, size: float, unit: float) -> np.ndarray:
+    """Bins that leave out far outliers, and hold equal numbers of a rounded column's steps."""
+    low, high = np.quantile(values, [0.02, 0.98], method="nearest")
+    reach = 2 * max(high - low, unit)
+    distinct = np.unique(values[(values >= low - reach) & (values <= high + reach)])
+    if len(distinct) == 1:
+        return distinct[0] + unit * np.linspace(-0.5, 0.5, 22)
+    span, step = np.ptp(distinct), np.diff(distinct).min()
+    width = span / np.clip(4 * size ** (1 / 3), 24, 80)
+    if step > width / 20:
+        width = step * max(1, round(width / step)) if step < span / 2 else span / 5
+    start = distinct[0] - min(step, width) / 2
+    return start + width * np.arange(-1, np.ceil((distinct[-1] - start) / width) + 2)

@@ -1,0 +1,200 @@
+"""The rows of a mixture, coloured by cluster, with the clusters' ellipses."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from ..fits.mixture import MixtureFit
+from . import style
+from .data import check_prob, require, rows_shown, telling_columns, total_rows
+from .densities import draw_stacked
+from .geometry import SURE, Plane, Sample, best_plane, ellipses
+
+_MOST_ROWS = 4000
+_MOST_PROJECTED = 50  # columns
+_UNSURE = f"under {SURE:.0%} sure"
+
+
+def clusters(
+    fit: MixtureFit, columns: Any = None, *, prob: float = 0.9, ax: Axes | None = None
+) -> Axes:
+    """The rows coloured by cluster, with an ellipse for each cluster and uncertain rows ringed.
+
+    A row with gaps is a triangle, drawn where its own cluster expects it. Of a long table, about
+    4,000 rows are drawn, with some from every cluster.
+
+    Parameters
+    ----------
+    fit : MixtureFit
+    columns : name or list of names, optional
+        By default all. One gives a histogram and two a scatter plot. More are projected on the
+        plane that best separates the clusters.
+    prob : float
+        The share of a cluster that its ellipse holds.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import thali
+    >>> x = np.random.default_rng(0).normal(size=(100, 3)) + [[0], [6]] * 50
+    >>> fit = thali.fit_mixture(x, draws=200, random_seed=0, progressbar=False)
+    >>> thali.plots.clusters(fit, [0, 2]).get_ylabel()
+    'column 2'
+    """
+    table = require(fit, MixtureFit).table
+    positions = telling_columns(fit) if columns is None else table.positions(columns)
+    if columns is None and len(positions) == 2:
+        positions = np.arange(2)
+    check_prob(prob)
+    sample = Sample.of(fit, _MOST_ROWS)
+    title = f"{fit.n_clusters} cluster{'s' * (fit.n_clusters != 1)}"
+    if len(positions) == 1:
+        ax = style.prepare(ax, title)
+        _draw_line(ax, fit, sample, positions[0])
+        return ax
+
+    if len(positions) == 2:
+        plane, names = (
+            Plane(positions, np.eye(2)),
+            [style.column_name(table, p) for p in positions],
+        )
+    else:
+        plane, names = best_plane(fit, positions[:_MOST_PROJECTED])
+    ax = style.prepare(ax, title, (6, 4.8))
+    outlines = _draw_plane(ax, fit, sample, plane, prob)
+    for cluster, outline in enumerate(outlines):
+        low, high = outline.min(axis=1), outline.max(axis=1)
+        # A number would hide a small ellipse, so it stands above.
+        small = np.max((high - low) / [np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())]) < 0.12
+        x, y = (low + high) / 2
+        _write_number(ax, cluster, x, high[1] if small else y, above=small)
+    style.label(ax.xaxis, names[0])
+    style.label(ax.yaxis, names[1])
+    if keys := _marks(sample, plane.positions):
+        style.legend(ax, handles=keys)
+    if len(table.values) > _MOST_ROWS:
+        shown = rows_shown(len(sample.labels), total_rows(table))
+        ax.set_title(shown, loc="right", fontsize="small", color=style.GREY)
+    return ax
+
+
+def pairs(fit: MixtureFit, columns: Any = None, *, prob: float = 0.9, ax: Any = None) -> np.ndarray:
+    """`clusters` for every pair of columns, with histograms on the diagonal.
+
+    Parameters
+    ----------
+    fit : MixtureFit
+    columns : list of names, optional
+        By default all, or the five that best separate the clusters.
+    prob : float
+        The share of a cluster that its ellipse holds.
+    ax : square array of Axes, optional
+
+    Returns
+    -------
+    ndarray of Axes (columns, columns)
+
+    Examples
+    --------
+    >>> import thali
+    >>> x = np.random.default_rng(0).normal(size=(100, 3)) + [[0], [6]] * 50
+    >>> fit = thali.fit_mixture(x, draws=200, random_seed=0, progressbar=False)
+    >>> thali.plots.pairs(fit).shape
+    (3, 3)
+    """
+    table = require(fit, MixtureFit).table
+    positions = np.sort(telling_columns(fit)[:5]) if columns is None else table.positions(columns)
+    check_prob(prob)
+    count, sample = len(positions), Sample.of(fit, _MOST_ROWS // 2)
+    if ax is None:
+        side = 2.5 + 1.4 * count
+        ax = plt.subplots(count, count, figsize=(side, side), sharex="col", layout="constrained")[1]
+    axes = style.given_axes(ax, count**2).reshape(count, count)
+    for (i, j), each in np.ndenumerate(axes):
+        if j > i:
+            each.set_axis_off()
+            continue
+        style.prepare(each).locator_params(nbins=4)
+        if i == j:
+            draw_stacked(each, fit, positions[i])
+            each.set_yticks([])
+            each.spines["left"].set_visible(False)
+        else:
+            _draw_plane(each, fit, sample, Plane(positions[[j, i]], np.eye(2)), prob, area=0.45)
+            each.tick_params(labelleft=j == 0)
+        each.tick_params(labelbottom=i == count - 1)
+        if i == count - 1:
+            style.label(each.xaxis, style.column_name(table, positions[j], 20), fontsize="small")
+        if j == 0 and i:
+            style.label(each.yaxis, style.column_name(table, positions[i], 20), fontsize="small")
+    keys = [_key(f"cluster {k}", style.color(k), "none") for k in range(min(fit.n_clusters, 20))]
+    keys += _marks(sample, positions) if count > 1 else []
+    style.legend(axes[0, -1], handles=keys, loc="upper right", ncols=1 + (len(keys) > 8))
+    axes[0, -1].get_legend().set_in_layout(False)
+    return axes
+
+
+def _draw_plane(
+    ax: Axes, fit: MixtureFit, sample: Sample, plane: Plane, prob: float, area: float = 1.0
+) -> list[np.ndarray]:
+    """Draw the rows and the ellipses, and return the ellipses' outlines."""
+    points = plane.project(sample.filled(fit, plane.positions))
+    shown = sample.shown(plane.positions)
+    area *= np.clip(350 / np.sqrt(len(points)), 7, 32)
+    areas = area * np.clip(sample.counts / sample.counts.mean(), 0.15, 12)
+    colors, gaps = style.color(sample.labels), sample.gaps(plane.positions).any(axis=1)
+
+    def draw(which: np.ndarray, scale: float = 1.0, **options: Any) -> None:
+        ax.scatter(*points[which].T, scale * areas[which], **options)
+
+    whole, filled = shown & ~gaps, shown & gaps
+    draw(whole, facecolors=colors[whole], edgecolors="none", alpha=0.7)
+    draw(filled, facecolors="none", edgecolors=colors[filled], marker="^", linewidths=0.7)
+    draw(shown & sample.uncertain, 2.0, facecolors="none", edgecolors=style.INK, linewidths=0.6)
+
+    outlines = ellipses(fit, plane, prob)
+    for cluster, outline in enumerate(outlines):
+        shade = style.color(cluster)
+        ax.fill(*outline, facecolor=(*shade[:3], 0.08), edgecolor=shade, linewidth=1.2, zorder=0.5)
+    return outlines
+
+
+def _draw_line(ax: Axes, fit: MixtureFit, sample: Sample, position: int) -> None:
+    """One column: the stacked histogram, above a tick for each uncertain row."""
+    histogram = draw_stacked(ax, fit, position)
+    edges, heights = histogram.edges, histogram.heights()
+    labels = np.asarray(fit.labels)[histogram.rows]
+    for cluster in range(fit.n_clusters):
+        if (own := histogram.heights(labels == cluster)).any():
+            peak = own.argmax()
+            _write_number(ax, cluster, edges[peak : peak + 2].mean(), heights[peak], above=True)
+    doubtful = sample.values[sample.uncertain & sample.shown(np.array([position])), position]
+    if len(doubtful):
+        level = np.full(len(doubtful), -0.025 * heights.max())
+        ax.plot(doubtful, level, "|", color=style.INK, label=_UNSURE)
+        style.legend(ax)
+    ax.set(xlim=edges[[0, -1]], ylim=heights.max() * np.array([-0.05, 1.12]), ylabel="density")
+    style.label(ax.xaxis, style.column_name(fit.table, position) + histogram.remark)
+
+
+def _write_number(ax: Axes, cluster: int, x: float, y: float, above: Any) -> None:
+    look: dict[str, Any] = {"color": style.INK, "fontweight": "bold", "path_effects": style.HALO}
+    look |= {"va": "bottom", "fontsize": "small"} if above else {"va": "center"}
+    ax.text(x, y, str(cluster), ha="center", **look)
+
+
+def _marks(sample: Sample, positions: np.ndarray) -> list[Line2D]:
+    """Legend entries for the marks in use."""
+    shown, keys = sample.shown(positions), []
+    if sample.uncertain[shown].any():
+        keys.append(_key(_UNSURE, style.PALE, style.INK))
+    if sample.gaps(positions)[shown].any():
+        keys.append(_key("gaps filled", "none", style.GREY, marker="^"))
+    return keys
+
+
+def _key(text: str, face: Any, edge: Any, marker: str = "o") -> Line2D:
+    return Line2D([], [], ls="", marker=marker, mfc=face, mec=edge, mew=0.7, label=text)
