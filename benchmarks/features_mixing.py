@@ -95,3 +95,6 @@ def collapsed() -> None:
     for name in TABLES:
         found = (efficiency(name, lambda rows, sampler=sampler: sampler) for sampler in samplers)
         print(f"{name:18}" + "".join(f"{a:11.3f}{b:7.0f}" for a, b in found), flush=True)
+
+
+PARTS = (moves, collapsed)

@@ -15,8 +15,9 @@ from ..jit import helper, kernel, lean
 from ..streams import uniform_at
 from .linalg import cholesky
 
-# A level that adds less than this share is scored at the best pattern alone.
-_SLIGHT = 0.003
+# A level that seems to add less than this share is skipped at random, and weighted up if it is not.
+_SLIGHT = 0.02
+_LEAST_CHANCE = 0.005
 
 
 class Buffet(NamedTuple):
@@ -95,16 +96,18 @@ def integrate_rows(
             gaps += 1 - int(seen[d])
         for k in range(size):
             prior[k, 0], prior[k, 1] = log_prior[held[n, k], k, 0], log_prior[held[n, k], k, 1]
-        total, slight, at_best = -math.inf, 0.0, 0.0
+        total, at_best = -math.inf, 0.0
         for j in range(levels):
-            fit = buffet.log_weights[j]
+            log_weight = buffet.log_weights[j]
             if j:
+                guess = log_weight + at_best - total
                 for d in range(columns):
-                    fit -= 0.5 * seen[d] * (log_scales[j, d] + left[d] ** 2 * precisions[j, d])
-                if fit + at_best - total < math.log(_SLIGHT):
-                    slight += math.exp(fit + at_best - total)
+                    guess -= 0.5 * seen[d] * (log_scales[j, d] + left[d] ** 2 * precisions[j, d])
+                chance = min(math.exp(min(guess, 0.0)) / _SLIGHT + _LEAST_CHANCE, 1.0)
+                if uniform_at(keys[n], j * (size + 2) + size + 1) >= chance:
                     continue
-            score, place = buffet.log_weights[j], levels if gaps else j
+                log_weight -= math.log(chance)
+            score, place = log_weight, levels if gaps else j
             for d in range(columns):
                 weight[d] = seen[d] * precisions[j, d]
                 score -= 0.5 * (seen[d] * log_scales[j, d] + weight[d] * y[d] ** 2)
@@ -120,15 +123,14 @@ def integrate_rows(
                     value -= factor[k, i] * target[i]
                 target[k] = value / factor[k, k]
                 score += 0.5 * target[k] ** 2
-            log_sum, alive = _filter(factor, target, prior, swarm, keys[n], j * (size + 1))
+            log_sum, alive = _filter(factor, target, prior, swarm, keys[n], j * (size + 2))
             score += log_sum
 
-            before, total = total, max(total, score) + math.log1p(math.exp(-abs(total - score)))
+            total = max(total, score) + math.log1p(math.exp(-abs(total - score)))
             share, bits, best = math.exp(score - total), swarm.bits[size % 2], 0
-            slight *= math.exp(before - total)
             for k in range(size):
                 marginals[n, k] *= 1 - share
-            u = uniform_at(keys[n], j * (size + 1) + size)
+            u = uniform_at(keys[n], j * (size + 2) + size)
             for p in range(alive):
                 mass = share * swarm.weights[p]
                 best = p if swarm.weights[p] > swarm.weights[best] else best
@@ -138,7 +140,7 @@ def integrate_rows(
                 drawn_levels[n] = j if 0 <= u < mass else drawn_levels[n]
                 u -= mass
             if share > 0.5:
-                at_best = score - buffet.log_weights[j]
+                at_best = score - log_weight
                 for d in range(columns):
                     left[d] = y[d]
                 for k in range(size):
@@ -146,7 +148,7 @@ def integrate_rows(
                         left[d] -= loadings[k, d]
                 for d in range(columns):
                     at_best += 0.5 * (seen[d] * log_scales[j, d] + weight[d] * left[d] ** 2)
-        density[n] = total + math.log1p(slight)
+        density[n] = total
     return density, marginals, patterns, drawn_levels
 
 

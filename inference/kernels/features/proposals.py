@@ -52,17 +52,22 @@ def followers(left: np.ndarray, direction: np.ndarray) -> np.ndarray:
 
 
 def _divide(left: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Cut rows in two, near their leading direction, where that leaves the least variance."""
+    """Cut rows in two, along a direction near their leading one."""
     left = left - left.mean(axis=0)
     along = rng.standard_normal(len(left))
     for _ in range(rng.integers(2, 10)):
         along = left @ (along @ left)
         along /= np.linalg.norm(along) + 1e-300
+    return _minority(along)
+
+
+def _minority(along: np.ndarray) -> np.ndarray:
+    """The smaller part, when centred values are cut where that leaves the least variance."""
     order = np.argsort(along)
-    sizes = np.arange(1, len(left))
+    sizes = np.arange(1, len(along))
     cut = np.argmax(np.cumsum(along[order])[:-1] ** 2 / (sizes * sizes[::-1])) + 1
-    minority = np.zeros(len(left), bool)
-    minority[order[:cut] if 2 * cut < len(left) else order[cut:]] = True
+    minority = np.zeros(len(along), bool)
+    minority[order[:cut] if 2 * cut < len(along) else order[cut:]] = True
     return minority
 
 
@@ -144,6 +149,32 @@ def recode(view: View, rng: np.random.Generator) -> np.ndarray:
     nearest = np.argmin(np.vecdot(sums, sums) - 2 * means @ sums.T, axis=1)
     new = (nearest[which, None] >> np.arange(size) & 1) == 1
     return np.c_[np.delete(view.z, group, axis=1), new]
+
+
+def unmix(view: View, rng: np.random.Generator) -> np.ndarray | None:
+    """Replace many features at once by the independent components of what they explain.
+
+    Births take one direction at a time, and where features are many and strong, each is a blend
+    that later ones only patch. Binary sources are skewed or flat, so a fixed-point iteration on
+    their third and fourth cumulants, after Hyvärinen's FastICA, separates them.
+    """
+    (rows, size), columns = view.z.shape, view.left.shape[1]
+    group = list(range(size)) if rng.random() < 0.5 else view.group(rng.integers(2, 20), rng)
+    part = view.left + view.z[:, group] @ view.loadings[group]
+    part -= part.mean(axis=0)
+    left, lengths, _ = np.linalg.svd(part, full_matrices=False)
+    rank = min(np.sum(lengths > 1.1 * (rows**0.5 + columns**0.5)), len(group) + 5)
+    if rank < 2:
+        return None
+    white = left[:, :rank] * rows**0.5
+    turned = white.T @ rng.standard_normal((rows, rank))
+    for _ in range(25):
+        u, _, vt = np.linalg.svd(turned)
+        sources = white @ (u @ vt)
+        squares = sources * sources
+        skew, flat = np.mean(squares * sources, axis=0), np.mean(squares * squares, axis=0) - 3
+        turned = white.T @ (4 * skew * squares + flat * sources * (squares - 3))
+    return np.column_stack([np.delete(view.z, group, axis=1), *map(_minority, sources.T)])
 
 
 ALL = (birth, birth, death, death, split, combine, combine, turn, recode, recode, recode)

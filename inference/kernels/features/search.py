@@ -22,7 +22,7 @@ from .uncollapsed import CLIMB
 
 _SUBSAMPLE = 4000
 _CLIMBS = 12
-_WORK = 4e9  # rows x columns x features, summed over sweeps: about ten seconds
+_WORK = 6e10  # rows x columns x features, summed over sweeps: about ten seconds
 _SCALE_COST = 1.5  # nats that a scale of its own costs a feature, which its mode leaves out
 
 
@@ -67,6 +67,7 @@ class _Climber:
         self.capacity = self.state.z.shape[1]
         self.offset = bool(self.state.counts[-1])
         self.work = 0.0
+        self.cells = self.state.x.size * (1 + 3 * self.state.gappy.mean())  # gaps are dearer
 
     def current(self) -> Mode:
         z = self.state.z
@@ -130,7 +131,7 @@ class _Climber:
         for step in range(_CLIMBS):
             if step:
                 sampler.sweep(CLIMB, stream)
-            self.work += state.x.size * (z.shape[1] + 10)
+            self.work += self.cells * (z.shape[1] + 10)
             score, previous = self._fit(), score
             gain = score - previous
             if gain < 0.01 or (step > 1 and score + 4 * gain < rival):
@@ -168,5 +169,7 @@ class _Climber:
         for attempt in count():
             if (attempt == 0 and rng.random() < 0.7) or not mode.z.shape[1]:
                 yield proposals.birth(view, rng)
+            elif attempt % 25 == 5:
+                yield proposals.unmix(view, rng)
             else:
                 yield proposals.ALL[rng.integers(len(proposals.ALL))](view, rng)
