@@ -1,10 +1,11 @@
 """What happens after a mixture is sampled: its cost, and the quality of its imputations.
 
-    python benchmarks/results.py [alignment] [prediction] [imputation] [alarms] [large]
+    python benchmarks/results.py [alignment prediction imputation alarms calibration large]
 
-With no argument it runs all but `large`. Everything runs on one thread, in CPU time.
+With no argument it runs the first three. Everything runs on one thread, in CPU time.
 """
 
+import itertools
 import logging
 import sys
 import time
@@ -57,12 +58,13 @@ def alignment(names: list[str] = BLOBS) -> pd.DataFrame:
         spent.append(seconds)
         return result
 
-    for name in names:
+    for name, given in itertools.product(names, (False, True)):
+        x, *_, means, _ = workload(name)
         with mock.patch.object(thali.MixtureFit, "assemble", timed_assemble):
-            _, whole = timed(fit, workload(name).x)
+            _, whole = timed(fit, x, components=len(means) if given else None)
         sampling = whole - spent[-1]
-        rows[name] = {"sampling": sampling, "alignment": spent[-1], "ratio": spent[-1] / sampling}
-    return pd.DataFrame(rows).T
+        rows[name + ", K given" * given] = [sampling, spent[-1], spent[-1] / sampling]
+    return pd.DataFrame(rows, ["sampling", "alignment", "ratio"]).T
 
 
 def large() -> pd.DataFrame:
@@ -117,11 +119,42 @@ def alarms() -> pd.DataFrame:
     return pd.DataFrame(flagged).groupby("table", sort=False)["flagged"].agg(["sum", "count"])
 
 
+def calibration() -> pd.DataFrame:
+    """Simulation-based calibration of both default models, 200 simulations: p-values."""
+    x = np.random.default_rng(0).normal(size=(20, 2))
+
+    def of_mixture(draw: Any) -> dict[str, Any]:
+        weights, means = draw["weights"], draw["means"]
+        error = means[weights.argmax()] - np.median(draw["x"], axis=0)
+        return {"number": np.count_nonzero(weights), "weight": weights.max(), "mean": error}
+
+    def of_features(draw: Any) -> dict[str, Any]:
+        residuals = draw["x"] - draw["z"] @ draw["loadings"] - draw["offset"]
+        number = draw["z"].any(axis=0).sum()
+        return {"number": number, "alpha": draw["alpha"], "residual": residuals.std(axis=0)}
+
+    cases = {
+        "mixture": (thali.gaussian_mixture(x), of_mixture, thali.MixtureGibbs),
+        "features": (thali.latent_features(x), of_features, thali.FeatureGibbs),
+    }
+    rows = {}
+    for name, (model, quantities, step) in cases.items():
+        result = thali.diagnostics.calibrate(
+            model, quantities, simulations=200, step=step, random_seed=0
+        )
+        rows[name] = result.p_values | {"passed": result.passed}
+    return pd.DataFrame(rows).T
+
+
 if __name__ == "__main__":
     logging.getLogger("pymc").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (alignment, prediction, imputation, alarms, large)}
+    parts = {
+        part.__name__: part
+        for part in (alignment, prediction, imputation, alarms, calibration, large)
+    }
     with threadpool_limits(1):
-        fit(workload("blobs-small").x, draws=50)  # so that no timing includes compilation
-        for name in sys.argv[1:] or list(parts)[:-1]:
+        for components in (None, 4):  # so that no timing includes compilation
+            fit(workload("blobs-small").x, components=components, draws=50)
+        for name in sys.argv[1:] or list(parts)[:3]:
             print(f"\n{parts[name].__doc__}\n{parts[name]().round(3)}", flush=True)

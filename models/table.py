@@ -98,6 +98,8 @@ class Table:
         position, as is a frame when this table had no names. A column may be wholly missing.
         """
         width = len(self.columns)
+        if isinstance(rows, pd.Series) and width > 1 and set(self.columns) <= set(rows.index):
+            rows = [rows]
         frame = _as_frame(rows)
         if frame is not None:
             present = set(map(str, frame.columns))
@@ -109,7 +111,7 @@ class Table:
                     f"The rows lack column {_listed(absent)}, which the fit used. Add it, "
                     "filled with NaN if its values are unknown."
                 )
-        new = _read(rows)
+        new = _read([rows] if isinstance(rows, float | int) else rows)
         if new.values.shape[1] != width:
             remedy = "Write a single row as [row]." if new.flat else "Pass the same columns."
             raise ValueError(
@@ -205,6 +207,8 @@ def _as_frame(data: Any) -> Any:
     """A pandas or Narwhals frame, if `data` has several named columns."""
     if isinstance(data, pd.DataFrame):
         return data
+    if isinstance(data, list) and data and isinstance(data[0], Mapping | pd.Series):
+        return pd.DataFrame(data)
     if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
         one_row = isinstance(data, Mapping) and not any(map(np.ndim, data.values()))
         return pd.DataFrame([data] if one_row else data)

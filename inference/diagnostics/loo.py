@@ -9,10 +9,17 @@ from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDDataLOO
 
 from ...models.table import require_memory
+from .densities import log_mean_exp
+
+_ALWAYS_SMOOTHED = 20_000  # rows
+_EVEN = np.log(1.5)
 
 
 def leave_one_out(blocks: Iterable[np.ndarray], counts: np.ndarray | None = None) -> ELPDDataLOO:
     """ArviZ's PSIS-LOO, without ever holding every row's log-likelihood under every draw.
+
+    Smoothing takes 0.2 ms a row. Past the first 20,000 it is left out, and Pareto k is NaN, for
+    rows that have no importance weight over 1.5 times their mean: there it has nothing to do.
 
     Parameters
     ----------
@@ -23,14 +30,13 @@ def leave_one_out(blocks: Iterable[np.ndarray], counts: np.ndarray | None = None
     """
     if counts is not None:
         require_memory(24 * counts.sum(), "A score for each counted row", "Use log_density.")
-    parts = []
+    parts, rows = [], 0
     for block in blocks:
         chains, draws, _ = block.shape
         if chains * draws < 30:
             raise ValueError(f"{chains * draws} draws are too few for LOO. Sample at least 400.")
-        # PSIS refuses ties, which a row with no values has. The ramp is far below any error.
-        ramp = np.linspace(0, 1e-9, chains * draws).reshape(chains, draws)
-        parts.append(array_stats.loo(np.moveaxis(block, -1, 0) + ramp))
+        parts.append(_score(block, smooth_all=rows < _ALWAYS_SMOOTHED))
+        rows += block.shape[2]
     elpd_i, pareto_k, p_i = (
         np.repeat(np.concatenate(part), 1 if counts is None else counts)
         for part in zip(*parts, strict=True)
@@ -43,7 +49,7 @@ def leave_one_out(blocks: Iterable[np.ndarray], counts: np.ndarray | None = None
             "log_density.",
             stacklevel=3,
         )
-    rows = {"row": np.arange(len(elpd_i))}
+    coords = {"row": np.arange(len(elpd_i))}
     return ELPDDataLOO(
         elpd=float(elpd_i.sum()),
         se=float(np.sqrt(len(elpd_i) * elpd_i.var())),
@@ -53,6 +59,18 @@ def leave_one_out(blocks: Iterable[np.ndarray], counts: np.ndarray | None = None
         scale="log",
         warning=bad > 0,
         good_k=good_k,
-        elpd_i=xr.DataArray(elpd_i, rows, name="elpd_i"),
-        pareto_k=xr.DataArray(pareto_k, rows, name="pareto_k"),
+        elpd_i=xr.DataArray(elpd_i, coords, name="elpd_i"),
+        pareto_k=xr.DataArray(pareto_k, coords, name="pareto_k"),
     )
+
+
+def _score(block: np.ndarray, smooth_all: bool) -> np.ndarray:
+    """Each row's expected log density, Pareto k and effective number of parameters."""
+    flat = block.reshape(-1, block.shape[2])
+    elpd = -log_mean_exp(-flat)
+    result = np.array([elpd, np.full(len(elpd), np.nan), log_mean_exp(flat.copy()) - elpd])
+    if (uneven := smooth_all | (elpd - flat.min(axis=0) > _EVEN)).any():
+        # PSIS refuses ties, which a row with no values has. The ramp is far below any error.
+        ramp = np.linspace(0, 1e-9, len(flat)).reshape(block.shape[:2])
+        result[:, uneven] = array_stats.loo(np.moveaxis(block, -1, 0)[uneven] + ramp)
+    return result

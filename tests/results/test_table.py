@@ -107,7 +107,9 @@ def test_new_frames_are_matched_by_name_and_answered_in_kind():
     new = table.match(pl.DataFrame({"b": [6], "a": [5]}))
     assert new.like(new.values).equals(pl.DataFrame({"a": [5.0], "b": [6.0]}))
     assert new.per_row(np.array([1]), "cluster").to_list() == [1]
-    assert_array_equal(table.match({"b": 6, "a": 5}).values, [[5, 6]])
+    row = {"note": "x", "b": 6, "a": 5}
+    for one in (row, [row], pd.Series(row)):
+        assert_array_equal(table.match(one).values, [[5, 6]])
     with pytest.raises(ValueError, match="lack column 'b'"):
         table.match(pd.DataFrame({"a": [1]}))
     with pytest.raises(ValueError, match=r"single row as \[row\]"):
