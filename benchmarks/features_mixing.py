@@ -68,7 +68,7 @@ def efficiency(name: str, choose, seeds: int = 4) -> tuple[float, float]:
 
 
 def moves() -> None:
-    """Effective draws a second without each move, over those with all of the default moves."""
+    """Effective draws a draw and a second without each move, over those with all the moves."""
     changes = {
         "pair flips": {"pair_flips": False},
         "complement": {"complement": 0.0},
@@ -76,15 +76,14 @@ def moves() -> None:
         "split-merge": {"split_merge": 0.0},
         "collapsed rows": {"collapsed": 0},
     }
-    print(f"{'without':16}{'ESS/s, all':>12}" + "".join(f"{name:>16}" for name in changes))
+    print(f"{'without':16}" + "".join(f"{name:>16}" for name in changes))
     for name in TABLES:
-        whole = efficiency(name, lambda rows: "auto")[1]
-        line = f"{name:16}{whole:12.0f}"
+        whole, line = efficiency(name, lambda rows: "auto"), f"{name:16}"
         for change in changes.values():
             without = efficiency(
                 name, lambda rows, c=change: default_moves(rows, "auto")._replace(**c)
             )
-            line += f"{without[1] / whole:16.2f}"
+            line += "{:11.2f}{:5.2f}".format(*np.divide(without, whole))
         print(line, flush=True)
 
 

@@ -101,7 +101,7 @@ def convergence() -> None:
             r_hat = found.idata.posterior.dataset[["noise_sd", "loadings"]].azstats.rhat()
             worst.append(max(float(each.max()) for each in r_hat.values()))
         print(
-            f"{name:16} {alarms}/20 flagged; R-hat under 1.01 in {np.sum(np.less(worst, 1.01))}/20, "
+            f"{name:16} {alarms}/20 flagged; R-hat < 1.01 in {np.sum(np.less(worst, 1.01))}/20, "
             f"median {np.median(worst):.4f}, worst {max(worst):.4f}",
             flush=True,
         )

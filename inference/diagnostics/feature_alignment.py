@@ -36,8 +36,8 @@ class FeatureAlignment(NamedTuple):
 
     def loadings(self, loadings: ArrayLike) -> np.ndarray:
         """Align loadings (chain, draw, slot, column). A feature that a draw lacks gets zeros."""
-        chain, draw = np.indices(self.slots.shape[:2], sparse=True)
-        aligned = np.asarray(loadings, float)[chain[..., None], draw[..., None], self.slots]
+        chain, draw, _ = np.ogrid[tuple(map(slice, self.slots.shape))]
+        aligned = np.asarray(loadings, float)[chain, draw, self.slots]
         aligned *= np.where(self.slots < 0, 0, np.where(self.flipped, -1, 1))[..., None]
         return aligned
 

@@ -89,7 +89,7 @@ class Source:
             "discount": inputs.get("discount", pt.constant(0.0)),
             "last_stick": pt.exp(roles["sticks"].min()) if "sticks" in roles else pt.constant(0.0),
         }
-        self.variables = parents(model, self.expressions.values())
+        self.variables: list[Any] = parents(model, self.expressions.values())
         self.reported = [rv for rv in self.variables if rv not in roles.values()]
         self.learned = {name for name, each in self.expressions.items() if parents(model, [each])}
         self.noise_is_shared = sigma.ndim == 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -136,7 +136,7 @@ class Predictor:
     New rows are each judged against the posterior as it stands: they do not update it.
     """
 
-    def __init__(self, states: dict[str, np.ndarray], rows: int) -> None:
+    def __init__(self, states: dict[str, Any], rows: int) -> None:
         self.arrays, self.rows = states, rows
         self.chains = len(states["a"])
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,8 @@ from .feature_draws import Record, Source, kept_every, record
 from .feature_predictive import Predictor
 
 _NOTABLE = 0.02  # the share of rows from which chains must agree that a feature exists
+# Whether the rows of a call are the fitted ones, which is asked again for each block of them.
+_COMPARED: WeakKeyDictionary[Table, bool] = WeakKeyDictionary()
 
 
 class FeatureFit(Fit):
@@ -148,11 +151,11 @@ class FeatureFit(Fit):
 
     @property
     def _probabilities(self) -> np.ndarray:
-        return self.idata["estimate"]["probability"].values
+        return self._array("estimate/probability")
 
     @property
     def _presence(self) -> np.ndarray:
-        return self.idata["estimate"]["presence"].values
+        return self._array("estimate/presence")
 
     @property
     def _noise(self) -> np.ndarray:
@@ -160,12 +163,15 @@ class FeatureFit(Fit):
 
     @cached_property
     def _relation(self) -> Relation:
-        return Relation(*(self.idata["relation"][name].values for name in Relation._fields))
+        return Relation(*(self._array(f"relation/{name}") for name in Relation._fields))
 
     @cached_property
     def _predictor(self) -> Predictor:
         states = {str(name): each.values for name, each in self.idata["states"].data_vars.items()}
         return Predictor(states, len(self.table.values))
+
+    def _array(self, path: str) -> np.ndarray:
+        return np.asarray(self.idata[path])
 
     def _mean(self, name: str) -> np.ndarray:
         """The mean of a feature's variable over the draws that have the feature."""
@@ -173,7 +179,9 @@ class FeatureFit(Fit):
 
     def _is_fitted(self, rows: Table) -> bool:
         """The fitted rows' features are already in the posterior, and must not be counted twice."""
-        return rows is self.table or np.array_equal(rows.values, self.table.values, equal_nan=True)
+        if rows not in _COMPARED:
+            _COMPARED[rows] = np.array_equal(rows.values, self.table.values, equal_nan=True)
+        return _COMPARED[rows]
 
     def _modelled(self, values: np.ndarray) -> np.ndarray:
         return values[:, self._relation.kept] if len(self._relation.derived) else values
@@ -197,7 +205,7 @@ class FeatureFit(Fit):
     def _diagnose(self) -> Convergence:
         posterior, presence = self._posterior, self._presence
         names = {"n_features": "the number of features", "alpha": "alpha", "noise_sd": "the noise"}
-        checked = {"the log-likelihood": self.idata["sample_stats"]["loglik"].values}
+        checked = {"the log-likelihood": self._array("sample_stats/loglik")}
         checked |= {
             said: posterior[name].values for name, said in names.items() if name in posterior
         }

@@ -27,7 +27,7 @@ from ..kernels.features.prior import FINITE, PROCESS, STICKS
 from .graph import UnsupportedModelError, evaluate, other_uses, parameters, parents, unwrap
 
 # The types that a step can sample, each only under the transform that it knows.
-_TRANSFORMS = {
+_TRANSFORMS: dict[type, Any] = {
     LoadingsRV: None,
     ScaleRV: BETWEEN_BOUNDS,
     FeatureSticksRV: NEGATIVE,
@@ -51,7 +51,7 @@ class Likelihood(NamedTuple):
     sigma: Any
 
 
-def read_likelihood(model: pm.Model, z: Variable) -> Likelihood:
+def read_likelihood(model: pm.Model, z: Any) -> Likelihood:
     """Find the linear-Gaussian likelihood of `z`, or raise `UnsupportedModelError`."""
     for x in other_uses(model, z, []):
         if x in model.observed_RVs and type(x.owner.op) in (NormalRV, LinearGaussianRV):
@@ -62,7 +62,7 @@ def read_likelihood(model: pm.Model, z: Variable) -> Likelihood:
                 if not isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
                     continue
                 left, loadings = map(unwrap, term.owner.inputs)
-                plain = x.ndim == left.ndim == loadings.ndim == 2 and by_column(sigma)
+                plain = x.ndim == z.ndim == loadings.type.ndim == 2 and by_column(sigma)
                 if left is z and plain and term.type.broadcastable <= x.type.broadcastable:
                     terms.remove(term)
                     return Likelihood(x, z, loadings, terms, sigma)

@@ -8,9 +8,9 @@ from pytensor.graph.basic import Variable
 from scipy.special import expit, logit
 from threadpoolctl import threadpool_limits
 
-from ..kernels.features.draw import Chain, Moves
+from ..kernels.features.draw import Moves
 from ..kernels.features.loadings import columns_share_a_factor
-from ..kernels.features.sampler import Sampler, default_moves
+from ..kernels.features.sampler import Chain, Sampler, default_moves
 from ..kernels.features.scales import Scales
 from ..kernels.features.search import search
 from ..kernels.features.state import State, new_state
@@ -121,8 +121,8 @@ class FeatureGibbs(FeatureStep):
     def _draw(self, sampler: Sampler, stream: Stream) -> float:
         """Make the moves of one draw, after a search if one is due.
 
-        Features would absorb a regression term before NUTS could learn it. So where the mean has
-        free variables, Z is kept empty for a while, and is searched again as they settle.
+        Features would absorb a regression term before NUTS could learn it. So where other steps
+        sample its inputs, Z is kept empty for a while, and is searched again as they settle.
         """
         if self.iteration == 0:
             self._searches = []

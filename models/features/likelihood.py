@@ -42,7 +42,7 @@ class LinearGaussian(pm.Normal):
     def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Any:
         # PyMC would make a free variable of every missing cell.
         if observed is not None and np.ma.isMaskedArray(observed := convert_data(observed)):
-            observed = pt.constant(observed.astype(float).filled(np.nan))
+            observed = pt.constant(np.ma.filled(observed.astype(float), np.nan))
         return super().__new__(cls, name, *args, observed=observed, **kwargs)
 
     @classmethod

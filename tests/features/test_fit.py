@@ -13,6 +13,7 @@ import workloads
 from features_recovery import recovered
 
 import thali
+from thali.inference.kernels.features.draw import Moves
 from thali.inference.steps.features import FeatureGibbs
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains|The two halves|There are only|.*too few")
@@ -195,7 +196,7 @@ def test_chains_planted_in_different_modes_are_caught(truth):
         solution = np.linalg.lstsq(np.c_[z, np.ones(300)], truth.x)[0]
         starts.append({"z": z, "loadings": solution[:-1], "offset": solution[-1]})
         starts[-1]["noise_sd"] = np.ones(12)
-    rows_only = thali.inference.kernels.features.draw.Moves(uncollapsed=True)
+    rows_only = Moves(uncollapsed=True)
     options = {"quiet": True, "compute_convergence_checks": False, "random_seed": 0, "cores": 1}
     step = thali.FeatureGibbs(model=model, sampler=rows_only)
     idata = pm.sample(200, tune=0, chains=2, model=model, step=step, initvals=starts, **options)

@@ -8,9 +8,9 @@ import pytest
 from harness import assert_frequencies, assert_invariant, assert_means
 from scipy import special
 
-from thali.inference.kernels.features.draw import Chain, Moves
+from thali.inference.kernels.features.draw import Moves
 from thali.inference.kernels.features.prior import FINITE, PROCESS, STICKS, Prior
-from thali.inference.kernels.features.sampler import Sampler, default_moves
+from thali.inference.kernels.features.sampler import Chain, Sampler, default_moves
 from thali.inference.kernels.features.scales import Scales
 from thali.inference.kernels.features.state import new_state
 from thali.inference.kernels.features.uncollapsed import BLOCK

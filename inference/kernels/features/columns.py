@@ -143,7 +143,8 @@ def _members(
             rows[size] = rows[place]
             rows[place] = n
             size += 1
-    for i, n in enumerate(rows):
+    for i in range(union):
+        n = rows[i]
         has_j, has_k = z[n, j], z[n, k]
         patterns[i] = has_j + 2 * has_k - 1
         residual(state.x, z, loadings, n, left[i])

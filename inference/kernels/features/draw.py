@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import Pinned, kernel
+from ..jit import kernel
 from ..streams import Stream
 from .births import births_and_deaths
 from .collapsed import sweep_collapsed
@@ -40,16 +40,11 @@ class Moves(NamedTuple):
     split_merge: float = 0.0
 
 
-class Chain(NamedTuple):
-    state: State
-    scales: Scales
-    moves: Moves
-
-
 @kernel
-def before_sweep(chain: Pinned[Chain], prior: Prior, mode: int, stream: Stream) -> tuple:
+def before_sweep(
+    state: State, scales: Scales, moves: Moves, prior: Prior, mode: int, stream: Stream
+) -> tuple:
     """Returns the fields of a `Plan`, as a plain tuple, which is cheaper to hand to Python."""
-    state, scales, moves = chain.value
     apply_scales(scales, state.noise, state.spread)
     births_and_deaths(state, prior, moves.births * (mode == SAMPLE), stream.rng)
     plan = plan_sweep(state, prior, moves.pair_flips, mode, stream.rng)
@@ -57,50 +52,47 @@ def before_sweep(chain: Pinned[Chain], prior: Prior, mode: int, stream: Stream) 
 
 
 @kernel
-def sweep_blocks(chain: Pinned[Chain], plan: tuple, first: int, last: int) -> None:
+def sweep_blocks(state: State, plan: tuple, first: int, last: int) -> None:
     for block in range(first, last):
-        sweep_block(chain.value.state, Plan(*plan), block)
+        sweep_block(state, Plan(*plan), block)
 
 
 @kernel
-def after_sweep(chain: Pinned[Chain], plan: tuple) -> None:
-    apply_changes(chain.value.state, Plan(*plan))
+def after_sweep(state: State, plan: tuple) -> None:
+    apply_changes(state, Plan(*plan))
 
 
 @kernel
-def move_columns(chain: Pinned[Chain], prior: Prior, stream: Stream) -> None:
-    (state, _, moves), rng = chain.value, stream.rng
+def move_columns(state: State, moves: Moves, prior: Prior, stream: Stream) -> None:
+    rng = stream.rng
     if state.counts[-1] and rng.random() < moves.complement:
         complement(state, prior, rng)
     jump = SPLIT if rng.random() < 0.5 else MERGE
-    for move, budget in (
-        (REALLOCATE, moves.reallocate),
-        (jump, moves.split_merge),
-    ):
+    for move, budget in ((REALLOCATE, moves.reallocate), (jump, moves.split_merge)):
         if budget:
             regroup(state, prior, move, budget, rng)
 
 
 @kernel
-def move_collapsed(chain: Pinned[Chain], prior: Prior, stream: Stream) -> None:
-    sweep_collapsed(chain.value.state, prior, chain.value.moves.collapsed, stream.rng)
+def move_collapsed(state: State, moves: Moves, prior: Prior, stream: Stream) -> None:
+    sweep_collapsed(state, prior, moves.collapsed, stream.rng)
 
 
 @kernel
-def draw_parameters(chain: Pinned[Chain], greedy: bool, stream: Stream) -> tuple[float, float]:
+def draw_parameters(
+    state: State, scales: Scales, greedy: bool, stream: Stream
+) -> tuple[float, float]:
     """Draw the loadings and scales given Z or, if `greedy`, move them towards their mode.
 
     Returns the log-likelihood and, at the mode, what must be added to it to give log p(X | Z).
     """
-    state, scales, _ = chain.value
     penalty = draw_loadings(state, scales.observed, greedy, stream.rng)
     return draw_scales(state, scales, greedy, stream.rng), penalty
 
 
 @kernel
-def recount(chain: Pinned[Chain]) -> None:
+def recount(state: State, scales: Scales) -> None:
     """Derive everything in the state from Z, the data and the scales."""
-    state, scales, _ = chain.value
     apply_scales(scales, state.noise, state.spread)
     state.counts[:-1].fill(0)
     state.gram.fill(0.0)

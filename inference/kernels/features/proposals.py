@@ -25,10 +25,10 @@ class View:
         np.fill_diagonal(total, 0)
         return total
 
-    def group(self, size: int, rng: np.random.Generator) -> list[int]:
+    def group(self, size: int | np.integer, rng: np.random.Generator) -> list[int]:
         """Features that are alike, chosen at random."""
         chosen: list[int] = []
-        while len(chosen) < min(size, len(self.loadings)):
+        while len(chosen) < min(int(size), len(self.loadings)):
             links = self.likeness[chosen].sum(axis=0) ** 2 if chosen else self.likeness.max(axis=0)
             chosen.append(_choose(links, rng, chosen))
         return chosen

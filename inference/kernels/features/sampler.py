@@ -1,21 +1,29 @@
 """One chain of the linear-Gaussian feature model: the order of the moves, and how often."""
 
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ....models.features.buffet import expected_features
-from ..jit import pin
+from ..pinning import pin
 from ..streams import Stream
 from ..threads import run_blocks
 from . import draw
-from .draw import Chain, Moves
+from .draw import Moves
 from .prior import PROCESS, STICKS, Prior, draw_sticks, draw_truncated_alpha
+from .scales import Scales
+from .state import State
 from .uncollapsed import HOLD, SAMPLE
 
 _RECOUNT = 256  # draws between fresh sums, against the drift of the updates
 _expected_features = lru_cache(maxsize=16)(expected_features)
+
+
+class Chain(NamedTuple):
+    state: State
+    scales: Scales
+    moves: Moves
 
 
 def default_moves(rows: int, sampler: str) -> Moves:
@@ -46,14 +54,15 @@ class Sampler:
     ) -> None:
         self.state, self.scales, self.moves = chain
         self.prior, self.alpha_prior, self.threads = prior, alpha_prior, threads
-        self._chain, self._draws = pin(chain), 0
+        self._state, self._scales, self._moves = pin(self.state), pin(self.scales), pin(self.moves)
+        self._draws = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         chain = Chain(self.state, self.scales, self.moves)
         return Sampler, (chain, self.prior, self.alpha_prior, self.threads), {"_draws": self._draws}
 
     def recount(self) -> None:
-        draw.recount(self._chain)
+        draw.recount(self._state, self._scales)
 
     def draw(self, rng: np.random.Generator, stream: Stream) -> float:
         """Make the moves, and return the log-likelihood.
@@ -65,21 +74,21 @@ class Sampler:
         if self._draws % _RECOUNT == 0:
             self.recount()
         self.sweep(SAMPLE if self.moves.uncollapsed else HOLD, stream)
-        draw.move_columns(self._chain, self.prior, stream)
+        draw.move_columns(self._state, self._moves, self.prior, stream)
         if self.moves.collapsed:
-            draw.move_collapsed(self._chain, self.prior, stream)
+            draw.move_collapsed(self._state, self._moves, self.prior, stream)
         log_likelihood, _ = self.draw_parameters(False, stream)
         self.prior = draw_prior(self.prior, self.state.counts, self.alpha_prior, rng, stream)
         return log_likelihood
 
     def sweep(self, mode: int, stream: Stream) -> None:
         """Pass over the rows given the loadings, which also redraws the gaps."""
-        plan = draw.before_sweep(self._chain, self.prior, mode, stream)
-        run_blocks(partial(draw.sweep_blocks, self._chain, plan), len(plan[2]), self.threads)
-        draw.after_sweep(self._chain, plan)
+        plan = draw.before_sweep(self._state, self._scales, self._moves, self.prior, mode, stream)
+        run_blocks(partial(draw.sweep_blocks, self._state, plan), len(plan[2]), self.threads)
+        draw.after_sweep(self._state, plan)
 
     def draw_parameters(self, greedy: bool, stream: Stream) -> tuple[float, float]:
-        return draw.draw_parameters(self._chain, greedy, stream)
+        return draw.draw_parameters(self._state, self._scales, greedy, stream)
 
 
 def draw_prior(

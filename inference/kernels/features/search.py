@@ -14,9 +14,8 @@ import numpy as np
 
 from ..streams import Stream
 from . import proposals
-from .draw import Chain
 from .prior import STICKS, log_list_prior
-from .sampler import Sampler
+from .sampler import Chain, Sampler
 from .state import new_state
 from .uncollapsed import CLIMB
 
