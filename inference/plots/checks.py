@@ -10,7 +10,7 @@ from ..fits.base import Fit
 from ..fits.features import FeatureFit
 from ..fits.mixture import MixtureFit
 from . import style
-from .data import Histogram, check_prob, one_column, require
+from .data import Histogram, any_fit, check_prob, one_column, require
 
 _SIMULATED_CELLS = 2_000_000
 
@@ -35,7 +35,7 @@ def number(fit: Fit, *, empty: bool = False, ax: Axes | None = None) -> Axes:
     >>> thali.plots.number(fit).get_xlabel()
     'clusters'
     """
-    posterior = require(fit, Fit).idata["posterior"]
+    posterior = any_fit(fit).idata["posterior"]
     if isinstance(fit, MixtureFit):
         noun, estimate = "clusters", fit.n_clusters
     else:
@@ -70,7 +70,7 @@ def trace(fit: Fit, *, ax: Axes | None = None) -> Axes:
     >>> len(thali.plots.trace(fit).lines)
     4
     """
-    chains = require(fit, Fit).idata["sample_stats"]["loglik"].values
+    chains = any_fit(fit).idata["sample_stats"]["loglik"].values
     ax = style.prepare(ax, "Chains" if fit.converged else "Chains: not converged")
     draws = np.arange(0, chains.shape[1], -(-chains.shape[1] // 500))
     for chain, values in enumerate(chains):
@@ -102,7 +102,7 @@ def predictive_check(
     >>> fit = thali.fit_mixture([1.1, 0.9, 1.3, 5.2, 4.9], draws=100, progressbar=False)
     >>> ax = thali.plots.predictive_check(fit)
     """
-    position = one_column(require(fit, Fit), column)
+    position = one_column(any_fit(fit), column)
     check_prob(prob)
     histogram, rng = Histogram.of(fit.table, position), np.random.default_rng(0)
     source: Any = fit
@@ -111,7 +111,7 @@ def predictive_check(
     rows, width = int(histogram.weights.sum()), len(source.table.columns)
     size = max(2000, min(50 * rows + 10_000, _SIMULATED_CELLS // width))
     simulated = np.asarray(source.simulate(size, rng), float).reshape(size, width)
-    hits = histogram.count(simulated[:, position if width > 1 else 0])
+    hits = histogram.tally(simulated[:, position if width > 1 else 0])
     # A bin's count is binomial. Its chance is drawn too, so that the band owns up to the
     # simulation's error where the table is longer than the simulation.
     chances = rng.beta(hits + 0.5, size - hits + 0.5, (2000, len(hits)))
@@ -122,7 +122,7 @@ def predictive_check(
     ax, edges = style.prepare(ax, "Predictive check"), histogram.edges
     band = f"simulated, {100 * prob:g}%"
     ax.stairs(upper, edges, baseline=lower, fill=True, color=style.BLUE, alpha=0.3, label=band)
-    observed = histogram.count(histogram.values, histogram.weights)
+    observed = histogram.tally(histogram.values, histogram.weights)
     ax.plot((edges[1:] + edges[:-1]) / 2, observed, "o", ms=2.5, color=style.INK, label="data")
     top = max(upper.max(), observed.max())
     ax.set(xlim=edges[[0, -1]], ylim=(-0.02 * top, 1.2 * top), ylabel="rows")

@@ -13,9 +13,18 @@ from ..fits.mixture import MixtureFit
 def require[Kind](fit: Any, kind: type[Kind]) -> Kind:
     """`fit`, if it is of the kind that a figure shows."""
     if not isinstance(fit, kind):
-        makers: dict[type, str] = {MixtureFit: "fit_mixture", FeatureFit: "fit_features"}
-        maker = makers.get(kind, "fit_mixture or fit_features")
+        maker = "fit_mixture" if kind is MixtureFit else "fit_features"
         raise TypeError(f"This figure needs the result of {maker}, not a {type(fit).__name__}.")
+    return fit
+
+
+def any_fit(fit: Any) -> Any:
+    """`fit`, if it is one."""
+    if not isinstance(fit, Fit):
+        raise TypeError(
+            "This figure needs the result of fit_mixture or fit_features, not a "
+            f"{type(fit).__name__}."
+        )
     return fit
 
 
@@ -82,16 +91,16 @@ class Histogram(NamedTuple):
 
     def heights(self, chosen: Any = slice(None)) -> np.ndarray:
         """The chosen cells' share of the density."""
-        counts = self.count(self.values[chosen], self.weights[chosen])
+        counts = self.tally(self.values[chosen], self.weights[chosen])
         return counts / self.weights.sum() / np.diff(self.edges)
 
-    def count(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    def tally(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         return np.histogram(values, self.edges, weights=weights)[0]
 
     @property
     def remark(self) -> str:
         """What an axis's label should add, if far outliers were left off."""
-        beyond = int(self.weights.sum() - self.count(self.values, self.weights).sum())
+        beyond = int(self.weights.sum() - self.tally(self.values, self.weights).sum())
         return f" ({beyond:,} beyond the axis)" if beyond else ""
 
 

@@ -187,7 +187,8 @@ def _name_columns(ax: Axes, table: Table) -> None:
     positions = range(0, len(table.columns), math.ceil(len(table.columns) / _MOST_NAMES))
     names = [style.column_name(table, position, 22, lines=1) for position in positions]
     upright = len(names) * (2 + max(map(len, names))) > 60
-    look = style.literal("".join(names)) | {"fontsize": "x-small" if len(names) > 20 else "small"}
+    look = style.literal("".join(names))
+    look["fontsize"] = "x-small" if len(names) > 20 else "small"
     ax.set_xticks(positions, names, rotation=90 * upright, **look)
 
 

@@ -8,11 +8,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from ..fits.base import Fit
-from ..fits.features import FeatureFit
 from ..fits.mixture import MixtureFit
 from . import style
 from .checks import number, predictive_check, trace
-from .data import require
+from .data import any_fit
 from .densities import density
 from .features import assignments, image_shape, loadings, reconstructions
 from .partitions import co_clustering
@@ -47,7 +46,7 @@ def overview(
     >>> fit = thali.fit_mixture([1.1, 0.9, 1.3, 5.2, 4.9], draws=100, progressbar=False)
     >>> figure = fit.plot()[0].figure
     """
-    table = require(fit, Fit).table
+    table = any_fit(fit).table
     column = None if columns is None else table.columns[table.positions(columns)[0]]
     check = partial(predictive_check, column=column)
     panels: list[Callable[..., Any]]
@@ -58,7 +57,6 @@ def overview(
         panels = [partial(clusters, columns=columns), number, co_clustering]
         panels += [partial(density, column=column), check, trace]
     else:
-        require(fit, FeatureFit)
         layout = "AAB;AAB;CDE"
         panels = [partial(loadings, shape=shape), assignments, number, check, trace]
         if shape is not None:

@@ -9,9 +9,9 @@ from matplotlib.lines import Line2D
 
 from ..fits.mixture import MixtureFit
 from . import style
-from .data import check_prob, require, rows_shown, telling_columns, total_rows
+from .data import check_prob, require, rows_shown, telling_columns
 from .densities import draw_stacked
-from .geometry import SURE, Plane, Sample, best_plane, ellipses
+from .geometry import SURE, Plane, Sample, best_plane, ellipses, wild
 
 _MOST_ROWS = 4000
 _MOST_PROJECTED = 50  # columns
@@ -64,8 +64,8 @@ def clusters(
     else:
         plane, names = best_plane(fit, positions[:_MOST_PROJECTED])
     ax = style.prepare(ax, title, (6, 4.8))
-    outlines = _draw_plane(ax, fit, sample, plane, prob)
-    for cluster, outline in enumerate(outlines):
+    outlines, far = _draw_plane(ax, fit, sample, plane, prob)
+    for cluster, outline in outlines.items():
         low, high = outline.min(axis=1), outline.max(axis=1)
         # A number would hide a small ellipse, so it stands above.
         small = np.max((high - low) / [np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())]) < 0.12
@@ -75,9 +75,10 @@ def clusters(
     style.label(ax.yaxis, names[1])
     if keys := _marks(sample, plane.positions):
         style.legend(ax, handles=keys)
+    remarks = [f"{far:,} beyond the axes"] if far else []
     if len(table.values) > _MOST_ROWS:
-        shown = rows_shown(len(sample.labels), total_rows(table))
-        ax.set_title(shown, loc="right", fontsize="small", color=style.GREY)
+        remarks.insert(0, rows_shown(len(sample.labels), len(table.values)))
+    ax.set_title(", ".join(remarks), loc="right", fontsize="small", color=style.GREY)
     return ax
 
 
@@ -139,27 +140,31 @@ def pairs(fit: MixtureFit, columns: Any = None, *, prob: float = 0.9, ax: Any = 
 
 def _draw_plane(
     ax: Axes, fit: MixtureFit, sample: Sample, plane: Plane, prob: float, area: float = 1.0
-) -> list[np.ndarray]:
-    """Draw the rows and the ellipses, and return the ellipses' outlines."""
-    points = plane.project(sample.filled(fit, plane.positions))
-    shown = sample.shown(plane.positions)
+) -> tuple[dict[int, np.ndarray], int]:
+    """Returns the outlines of the ellipses drawn, and the number of wild rows left off."""
+    points, outlines = (
+        plane.project(sample.filled(fit, plane.positions)),
+        ellipses(fit, plane, prob),
+    )
+    placed, far = sample.shown(plane.positions), wild(points, sample.labels, outlines)
+    shown = placed & ~far
     area *= np.clip(350 / np.sqrt(len(points)), 7, 32)
     areas = area * np.clip(sample.counts / sample.counts.mean(), 0.15, 12)
     colors, gaps = style.color(sample.labels), sample.gaps(plane.positions).any(axis=1)
 
     def draw(which: np.ndarray, scale: float = 1.0, **options: Any) -> None:
-        ax.scatter(*points[which].T, scale * areas[which], **options)
+        ax.scatter(*points[which].T, s=scale * areas[which], **options)
 
     whole, filled = shown & ~gaps, shown & gaps
     draw(whole, facecolors=colors[whole], edgecolors="none", alpha=0.7)
     draw(filled, facecolors="none", edgecolors=colors[filled], marker="^", linewidths=0.7)
     draw(shown & sample.uncertain, 2.0, facecolors="none", edgecolors=style.INK, linewidths=0.6)
 
-    outlines = ellipses(fit, plane, prob)
-    for cluster, outline in enumerate(outlines):
+    drawn = {cluster: outlines[cluster] for cluster in np.unique(sample.labels[~far])}
+    for cluster, outline in drawn.items():
         shade = style.color(cluster)
         ax.fill(*outline, facecolor=(*shade[:3], 0.08), edgecolor=shade, linewidth=1.2, zorder=0.5)
-    return outlines
+    return drawn, int(np.sum(placed & far))
 
 
 def _draw_line(ax: Axes, fit: MixtureFit, sample: Sample, position: int) -> None:

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.ft2font import FT2Font
 from matplotlib.patheffects import withStroke
+from matplotlib.ticker import ScalarFormatter
 
 from ...models.table import Table
 
@@ -89,6 +90,8 @@ def literal(text: str) -> dict[str, Any]:
 def label(axis: Any, text: str, **options: Any) -> None:
     """Label an x or y axis with a user's text."""
     axis.set_label_text(text, **literal(text), **options)
+    if isinstance(formatter := axis.get_major_formatter(), ScalarFormatter):
+        formatter.set_powerlimits((-3, 6))  # longer numbers would run into each other
 
 
 def _is_plain(font: font_manager.FontEntry) -> bool:

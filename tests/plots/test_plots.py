@@ -130,6 +130,12 @@ def test_a_long_table_is_sampled_without_losing_a_rare_cluster():
     assert (colors == style.color(2)[:3]).all(axis=1).sum() == 5
 
 
+def test_a_wild_row_is_left_off_and_owned_up_to():
+    ax = plots.clusters(mixture(np.r_[rows(300), [[1e3, 0, 0]]]), [0, 1])
+    assert ax.get_xlim()[1] < 20
+    assert ax.get_title("right") == "1 beyond the axes"
+
+
 def test_density_is_the_marginal_inside_its_band(fit):
     ax = plots.density(fit, NAMES[1])
     grid, curve = ax.lines[0].get_data()
@@ -209,7 +215,7 @@ def test_nothing_to_find(columns):
 @given(st.lists(st.integers(-50, 50) | st.sampled_from([10**9, 0.25]), min_size=1, max_size=200))
 def test_a_histogram_accounts_for_every_cell(values):
     histogram = Histogram.of(read_table(values), 0)
-    beyond = len(values) - int(histogram.count(histogram.values).sum())
+    beyond = len(values) - int(histogram.tally(histogram.values).sum())
     assert histogram.remark == (f" ({beyond} beyond the axis)" if beyond else "")
     assert beyond <= 0.05 * len(values)
     assert len(histogram.edges) < 130
