@@ -1,7 +1,6 @@
 """From a table to a mixture fit, in one call."""
 
 import contextlib
-import math
 import os
 import warnings
 from typing import Any, NamedTuple
@@ -15,15 +14,13 @@ from scipy.special import softmax
 from ...models.mixture.builder import choose_weights, gaussian_mixture
 from ...models.mixture.draws import MixtureDraws
 from ...models.table import read_table, require_memory
+from ..diagnostics.convergence import FEWEST_DRAWS
 from ..diagnostics.partitions import Loss
 from ..steps.graph import Point, evaluate, value_name
 from ..steps.mixture import MixtureGibbs
 from .mixture import MixtureFit
 from .reading import Reading, cap_notes, number_of_components, varies
 from .sampling import Sampling, StopSampling, run_chains, split_options
-
-# Draws are thinned so that this many bytes hold the covariances of eight clusters.
-_COVARIANCE_BYTES = 2**28
 
 
 def fit_mixture(
@@ -85,24 +82,41 @@ class _Draw(NamedTuple):
     numbers: list[float]  # the log-likelihood, whether the cap bound, and the scalar variables
 
 
+class _Thinning:
+    """Keep every draw, or fewer where their covariances would take over 256 MB.
+
+    The interval is a power of two, so whatever one chain kept early holds what the last one wants.
+    """
+
+    def __init__(self, sampling: Sampling, entries: int) -> None:
+        self.every, self.draws = 1, sampling.draws
+        self.bytes_a_component = 8 * sampling.chains * sampling.draws * entries
+        self.make_room(1)
+
+    def make_room(self, components: int) -> None:
+        size = components * self.bytes_a_component
+        while size / self.every > 2**28 and self.draws >= 2 * self.every * FEWEST_DRAWS:
+            self.every *= 2
+        remedy = 'Use covariance="diagonal", fewer columns or fewer chains.'
+        require_memory(2 * size / self.every, "Storing the draws' covariances", remedy)
+
+
 def _sample(model: pm.Model, sampling: Sampling, grow: bool) -> Reading:
     """Run the chains, storing only the slots in use. If `grow`, stop as soon as the cap binds."""
     likelihood, table = model["x"], model.table  # type: ignore[attr-defined]
     covariance, (rows, columns) = likelihood.owner.op.covariance, table.values.shape
-    size = 8 * sampling.chains * sampling.draws * columns * (columns if covariance.dense else 1)
-    thin = min(math.ceil(8 * size / _COVARIANCE_BYTES), math.ceil(sampling.draws / 200))
-    require_memory(
-        8 * size / thin, "Storing the draws", 'Use covariance="diagonal" or fewer draws.'
-    )
+    thinning = _Thinning(sampling, columns * (columns if covariance.dense else 1))
     scalars = [rv for rv in model.free_RVs if rv.ndim == 0]
     keys = [value_name(model, rv) for rv in scalars]
     weights = value_name(model, model["weights"]) if "weights" in model else ""
     factors = value_name(model, model["factors"])
 
     def keep(draw: int, point: Point, statistics: dict[str, Any]) -> _Draw | None:
-        if draw % thin:
-            return None
         used = statistics["n_components"]
+        if draw == 0:
+            thinning.make_room(used)
+        if draw % thinning.every:
+            return None
         return _Draw(
             np.array(point.get(weights, ())[:used]),
             point["means"][:used].copy(),
@@ -119,7 +133,7 @@ def _sample(model: pm.Model, sampling: Sampling, grow: bool) -> Reading:
     threads = max(1, cores // sampling.chains) if rows * columns > 500_000 else 1
     step = MixtureGibbs(model=model, threads=threads)
     chains = run_chains(model, sampling, keep, step=step, watch=watch)
-    kept = [draw for chain in chains for draw in chain if draw is not None]
+    kept = [draw for chain in chains for draw in chain[:: thinning.every] if draw is not None]
     numbers = np.array([draw.numbers for draw in kept]).T.reshape(2 + len(keys), len(chains), -1)
     values = {
         rv.name: _untransform(model, rv, each)

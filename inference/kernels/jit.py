@@ -4,8 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba import types
-from numba.experimental import structref
 from numba.extending import register_jitable
 
 # Not full `fastmath`: that assumes no NaN or infinity, which gaps and empty components produce.
@@ -44,26 +42,3 @@ def lean_inlined[F: Callable[..., Any]](function: F) -> F:
     return register_jitable(no_cfunc_wrapper=True, _nrt=False, forceinline=True, **_OPTIONS)(
         function
     )
-
-
-@structref.register
-class _PinnedType(types.StructRef):
-    pass
-
-
-class Pinned[T](structref.StructRefProxy):
-    """A tuple of arrays that Numba has taken apart once, so that passing it costs one pointer.
-
-    A kernel finds the tuple as `pinned.value`. The arrays are shared with Python, not copied.
-    """
-
-    value: T
-
-
-structref.define_proxy(Pinned, _PinnedType, ["value"])
-
-
-@kernel
-def pin[T](value: T) -> Pinned[T]:
-    """Pin a tuple."""
-    return Pinned(value)

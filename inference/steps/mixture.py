@@ -12,14 +12,12 @@ from ...models.mixture.factors import InverseWishartFactorsRV, WishartScaleRV
 from ...models.mixture.likelihood import GaussianMixtureRV
 from ...models.mixture.means import ConjugateMeansRV, IndependentMeansRV
 from ...models.mixture.weights import WeightsRV
+from ..kernels.mixture.schedule import plan
 from ..kernels.streams import Stream
 from .base import Step, register
 from .graph import Inputs, Point, value_name
 from .mixture_chain import Layout, MixtureChain
 from .mixture_graph import read_mixture
-
-# Small tables get several rounds of moves a draw, up to about this many microseconds' worth.
-_DRAW_BUDGET = 300.0
 
 
 @register
@@ -40,6 +38,9 @@ class MixtureGibbs(Step):
         components is inferred.
     split_merges : float, optional
         Attempts to split or merge in each round. By default, as many as cost about one round.
+    reseats : float, optional
+        The share of rounds that also make a collapsed sweep, where the prior allows one. By default
+        only small tables of several columns get any.
     threads : int
         Threads that share each sweep. The draws do not depend on it.
 
@@ -75,6 +76,7 @@ class MixtureGibbs(Step):
         search: bool = True,
         rounds: int | None = None,
         split_merges: float | None = None,
+        reseats: float | None = None,
         threads: int = 1,
         rng: Any = None,
     ) -> None:
@@ -83,8 +85,8 @@ class MixtureGibbs(Step):
         keys = {role: value_name(model, rv) for role, rv in graph.owned.items()}
         self.layout = Layout(keys, *graph[2:])
         self.inputs = Inputs(model, graph.inputs)
-        self.search, self.rounds, self.split_merges = search, rounds, split_merges
-        self.threads = threads
+        self.search, self.threads = search, threads
+        self.asked = {"rounds": rounds, "split_merges": split_merges, "reseats": reseats}
         super().__init__(model, list(graph.owned.values()), rng)
 
     @classmethod
@@ -98,12 +100,10 @@ class MixtureGibbs(Step):
         chain = self.chain
         sampler, weights = chain.sampler, chain.sampler.weights
         if chain.schedule is None or (self.tune and self.iteration % 20 == 0):
-            chain.schedule = self._schedule()
-        rounds, rate = chain.schedule
-        capped = False
+            chain.schedule = plan(sampler, chain.symmetric, self.asked)
+        rounds, capped = chain.schedule.rounds, False
         for turn in range(self.iteration * rounds, (self.iteration + 1) * rounds):
-            attempts = int((turn + 1) * rate) - int(turn * rate)
-            sampler.update(self.rng, stream, attempts, 0.1 if self.tune else 0.0)
+            sampler.update(self.rng, stream, chain.schedule.moves(turn), 0.1 if self.tune else 0.0)
             sampler.sweep(stream)
             capped |= sampler.overflowed
         if weights is not None and weights.prior.infinite:
@@ -132,28 +132,6 @@ class MixtureGibbs(Step):
             with ThreadpoolController().limit(limits=1):
                 chain.search(values, self.rng, stream)
         chain.sampler.relabel(stream)
-
-    def _schedule(self) -> tuple[int, float]:
-        """Rounds a draw and split-merge attempts a round, from rough costs in microseconds.
-
-        They depend on sizes alone, never on a clock, so that a seed fixes the draws.
-        """
-        chain = self.chain
-        rows, (columns, band) = chain.state.rows.size, chain.state.prior.scale.shape
-        clusters, entries = chain.sampler.count(compact=False), columns * (band + 1) / 2
-        matrices = 0.4 + entries * (0.015 + band * 0.0004)
-        sweep = rows * (0.003 + clusters * (0.001 + entries * 0.00002))
-        if chain.layout.student or chain.state.rows.complete < rows:
-            sweep += rows * (0.03 + clusters * 0.02)
-        cost = 10 + sweep + 3 * clusters * matrices
-        attempt = 0.5 * rows / clusters * (0.06 + entries * 0.003) + 4 * matrices
-        rounds, rate = 1, 0.5
-        if chain.varies:
-            rate = cost / attempt * (1.0 if cost < _DRAW_BUDGET / 3 else 0.1)
-            rounds = max(1, int(_DRAW_BUDGET / (cost + rate * attempt)))
-        if self.split_merges is not None:
-            rate = self.split_merges
-        return self.rounds or rounds, rate if chain.symmetric else 0.0
 
     @staticmethod
     def _progressbar_config(n_chains: int = 1) -> tuple[list[Any], dict[str, Any]]:

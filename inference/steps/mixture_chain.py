@@ -13,6 +13,7 @@ from ...models.table import require_memory
 from ..kernels.mixture.density import arrange_rows, tile
 from ..kernels.mixture.packing import read_components, read_scale, write_components, write_simplex
 from ..kernels.mixture.sampler import Sampler, WeightModel
+from ..kernels.mixture.schedule import Schedule
 from ..kernels.mixture.search import Data, search
 from ..kernels.mixture.state import new_prior, new_state
 from ..kernels.streams import Stream
@@ -74,7 +75,7 @@ class MixtureChain:
             self.order = self.known = np.zeros(0, int)
         self.sampler = Sampler(self.state, None, threads)
         self.varies = prior is not None and prior.varies
-        self.schedule: tuple[int, float] | None = None
+        self.schedule: Schedule | None = None
         self.written: Point = {}
         self._shapes = [point[layout.keys[role]].shape for role in ("means", "factors")]
 

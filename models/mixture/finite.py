@@ -97,6 +97,10 @@ class FiniteMixtures(WeightPrior):
         log_prior = self._normalized(4096)
         return 1 + int(np.searchsorted(np.exp(log_prior).cumsum(), 0.99))
 
+    @staticmethod
+    def starting_number(slots: int, *parameters: Any) -> Any:
+        return 1 + pt.argmax(parameters[1], axis=-1)
+
     def parameters(self, slots: int) -> list[Any]:
         return [_concentration(self.concentration), self._normalized(slots)]
 

@@ -90,8 +90,8 @@ class ProcessLaw(PartitionLaw):
     threshold, and those are drawn exactly, by thinning.
     """
 
-    # A quarter of the mean weight of one row under the Dirichlet process.
-    threshold = 0.25
+    # A tenth of the mean weight of one row under the Dirichlet process.
+    threshold = 0.1
 
     def __init__(self, rows: float, concentration: float, discount: float, most: int) -> None:
         self.concentration, self.discount = concentration, discount
@@ -105,8 +105,9 @@ class ProcessLaw(PartitionLaw):
         if sigma > 0:
             mass = sigma * rng.standard_gamma(mass / sigma + clusters)
         proposals = rng.poisson(mass * low ** (-1 - sigma) * math.exp(-low) / math.gamma(1 - sigma))
-        weights = low + rng.standard_exponential(proposals)
-        return np.log(weights[rng.random(proposals) < (low / weights) ** (1 + sigma)])
+        uniforms = rng.random((2, proposals))
+        weights = low - np.log1p(-uniforms[0])
+        return np.log(weights[uniforms[1] < (low / weights) ** (1 + sigma)])
 
     def rest(self, clusters: int) -> float:
         return self.concentration + clusters * self.discount

@@ -30,7 +30,7 @@ class ComponentPrior:
     mean_center : float or (D,)
         The centre of the means' prior. By default, the columns' medians.
     mean_precision : float
-        κ. Learned under Gamma(1/2, 20 D) by default.
+        κ. Learned under Gamma(1/2, 50 D) by default.
     mean_sd : float or (D,)
         By default, twice each column's spread.
     excess_dof : float
@@ -98,7 +98,7 @@ class ComponentPrior:
         precision = hyperparameter(
             "mean_precision",
             self.mean_precision,
-            lambda name: LearnedGamma(name, 0.5, 20.0 * len(center)),
+            lambda name: LearnedGamma(name, 0.5, 50.0 * len(center)),
         )
         return ConjugateMeans("means", center, precision, factors, weights, covariance, dims=dims)
 
@@ -111,7 +111,7 @@ class ComponentPrior:
         dof = 2.0 * (lost + 1) if self.scale_dof is None else positive("scale_dof", self.scale_dof)
         if dof <= lost:
             raise ValueError(f"scale_dof must exceed D - 1 = {lost}, but is {dof}.")
-        sd = _per_column("scale_sd", self.scale_sd, table.unit / 2)
+        sd = _per_column("scale_sd", self.scale_sd, table.unit)
         floor = _per_column("scale_floor", self.scale_floor, floor, least=-np.finfo(float).tiny)
         return WishartScale("scale", dof, sd, floor, covariance, dims="entry")
 

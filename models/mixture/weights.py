@@ -41,6 +41,11 @@ class WeightPrior(ABC):
         """The number of slots below which the prior would be cut short noticeably."""
         return 1
 
+    @staticmethod
+    def starting_number(slots: int, *parameters: Any) -> Any:
+        """The number of slots in use at the initial point, from the parameters as tensors."""
+        return pt.constant(slots)
+
     @abstractmethod
     def parameters(self, slots: int) -> list[Any]:
         """The parameters. Those to be learned become variables of the current model."""
@@ -118,8 +123,9 @@ def _logp(op: WeightsRV, values: Any, rng: Any, size: Any, *parameters: Any, **_
 
 
 @_support_point.register(WeightsRV)
-def _start(op: WeightsRV, rv: Any, *_: Any) -> Any:
-    return pt.full_like(rv, 1.0 / op.slots)
+def _start(op: WeightsRV, rv: Any, rng: Any, size: Any, *parameters: Any) -> Any:
+    number = op.prior.starting_number(op.slots, *parameters)[..., None]
+    return pt.zeros_like(rv) + (np.arange(op.slots) < number) / number.astype("float64")
 
 
 class LogWeights(Transform):

@@ -16,6 +16,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import thali
+from thali.inference.kernels.mixture.collapsed import reseat_rows
 from thali.inference.kernels.mixture.split_merge import split_or_merge
 from thali.inference.kernels.streams import open_stream
 
@@ -39,10 +40,12 @@ def posterior(partition_prior, x=X, precision=0.4):
     )
 
 
-def chain(options, x=X, prior=PRIOR, draws=DRAWS, split_merges=1):
+def chain(options, x=X, prior=PRIOR, draws=DRAWS, split_merges=1, reseats=0):
     """Yield the step's chain and the point, after each draw."""
     model = thali.gaussian_mixture(x, prior=prior, resolution=0, **options)
-    step = thali.MixtureGibbs(model=model, rounds=1, split_merges=split_merges, rng=0)
+    step = thali.MixtureGibbs(
+        model=model, rounds=1, split_merges=split_merges, reseats=reseats, rng=0
+    )
     point = model.initial_point()
     for _ in range(draws):
         point, _ = step.step(point)
@@ -53,31 +56,38 @@ def partition(chain):
     return canonical(chain.state.membership.labels[: len(X)].tolist())
 
 
-@pytest.mark.parametrize("split_merges", [0, 2])
+@pytest.mark.parametrize("others", [0, 1])
 @pytest.mark.parametrize("name", WEIGHTS)
-def test_the_step_samples_the_posterior_of_the_partition(name, split_merges):
+def test_the_step_samples_the_posterior_of_the_partition(name, others):
     options, prior = WEIGHTS[name]
-    visited = [partition(each) for each, _ in chain(options, split_merges=split_merges)]
+    visited = [
+        partition(each) for each, _ in chain(options, split_merges=3 * others, reseats=others)
+    ]
     assert_frequencies(visited, posterior(prior))
     with pytest.raises(AssertionError, match="Monte Carlo error"):
         assert_frequencies(visited, posterior(prior, precision=1.5))
 
 
-def split_merge_alone(options, x, summarize):
+def split_merge(*arguments):
+    split_or_merge(*arguments, 10)
+
+
+def alone(move, options, x, summarize):
     [(started, _)] = chain(options, x, draws=1)
     rng = np.random.default_rng(1)
     stream, law = open_stream(rng), started.sampler.weights.law
     visited = []
     for _ in range(DRAWS):
-        split_or_merge(started.sampler.pinned, stream, law.log_v, law.discount, 5)
+        move(started.sampler.pinned, stream, law.log_v, law.discount)
         visited.append(summarize(started))
     return visited
 
 
 @pytest.mark.parametrize("name", WEIGHTS)
-def test_split_merge_alone_samples_the_posterior_of_the_partition(name):
+@pytest.mark.parametrize("move", [split_merge, reseat_rows])
+def test_a_collapsed_move_alone_samples_the_posterior_of_the_partition(name, move):
     options, prior = WEIGHTS[name]
-    assert_frequencies(split_merge_alone(options, X, partition), posterior(prior))
+    assert_frequencies(alone(move, options, X, partition), posterior(prior))
 
 
 @pytest.mark.parametrize("moves", ["sweep", "split-merge", "both"])
@@ -95,7 +105,7 @@ def test_counts_give_the_posterior_of_the_expanded_table(name, moves):
         return tuple(sorted(tuple(s) for s in each.state.membership.shares.T.tolist() if any(s)))
 
     if moves == "split-merge":
-        visited = split_merge_alone(options, X[:4], of_chain)
+        visited = alone(split_merge, options, X[:4], of_chain)
     else:
         visited = [of_chain(c) for c, _ in chain(options, X[:4], split_merges=moves == "both")]
     assert_frequencies(visited, grouped(posterior(prior, X[rows]), of_labels))

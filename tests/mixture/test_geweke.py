@@ -102,7 +102,7 @@ def statistics(covariance):
 
 def check(covariance, conjugate, student, varies, gaps=False, row_weights=False):
     model, data = build(covariance, conjugate, student, varies, row_weights)
-    step = thali.MixtureGibbs(model=model, rounds=3, split_merges=3, rng=1)
+    step = thali.MixtureGibbs(model=model, rounds=3, split_merges=6, reseats=0.5, rng=1)
 
     def advance(state):
         point, x = state
@@ -129,10 +129,15 @@ def test_weights_that_differ_by_row():
     check("full", True, False, varies=False, row_weights=True)
 
 
-@pytest.mark.parametrize("conjugate", [True, False])
-@pytest.mark.parametrize("left", ["draw_dof", "split_or_merge", None])
-def test_the_gibbs_draws_with_each_metropolis_move_alone(monkeypatch, left, conjugate):
-    for name in {"draw_dof", "split_or_merge"} - {left}:
+@pytest.mark.parametrize(
+    ("left", "conjugate"),
+    [
+        *itertools.product(["draw_dof", "split_or_merge", None], [True, False]),
+        ("reseat_rows", True),
+    ],
+)
+def test_the_gibbs_draws_with_each_other_move_alone(monkeypatch, left, conjugate):
+    for name in {"draw_dof", "split_or_merge", "reseat_rows"} - {left}:
         monkeypatch.setattr(moves, name, lambda *arguments: None)
     check("full", conjugate, False, varies=True)
 

@@ -84,32 +84,40 @@ def move_rows(state: State, latent: bool) -> bool:
 
 @lean
 def _move_rows(state: State, latent: bool) -> bool:
-    rows, clusters, residual = state.rows, state.clusters, state.scratch.row
-    labels, proposed = state.membership.labels, state.membership.proposed
-    inexact = False
-    for row in range(rows.size):
+    labels, proposed, inexact = state.membership.labels, state.membership.proposed, False
+    for row in range(state.rows.size):
         old, new = labels[row], proposed[row]
         if old == new or state.frozen[old] or state.frozen[new]:
             continue
-        labels[row] = new
-        if not latent:
-            read_row(rows, row, residual)
-            add_row(clusters, new, residual, 1.0, 1.0)
+        if latent:
+            labels[row] = new
+            state.clusters.counts[new] += 1
+            state.clusters.counts[old] -= 1
+            if state.clusters.counts[old] == 0:
+                empty_cluster(state.clusters, old)
         else:
-            clusters.counts[new] += 1
-        if clusters.counts[old] == 1:
-            empty_cluster(clusters, old)
-        elif latent:
-            clusters.counts[old] -= 1
-        else:
-            read_row(rows, row, residual)
-            add_row(clusters, old, residual, -1.0, -1.0)
-            scatter = clusters.scatters[old]
-            if clusters.counts[old] == 1:
-                tri.clear(scatter)
-                continue
-            for j in range(len(residual)):
-                inexact |= scatter[j, tri.diagonal_at(scatter, j)] < 1e-6 * residual[j] ** 2
+            inexact |= move_row(state, row, new, 1.0)
+    return inexact
+
+
+@lean_inlined
+def move_row(state: State, row: int, new: int, mass: float) -> bool:
+    """Move one row. Return whether its removal cancelled most digits of a scatter."""
+    clusters, residual, old = state.clusters, state.scratch.row, state.membership.labels[row]
+    state.membership.labels[row] = new
+    read_row(state.rows, row, residual)
+    add_row(clusters, new, residual, 1.0, mass)
+    if clusters.counts[old] == 1:
+        empty_cluster(clusters, old)
+        return False
+    read_row(state.rows, row, residual)
+    add_row(clusters, old, residual, -1.0, -mass)
+    scatter, inexact = clusters.scatters[old], False
+    if clusters.counts[old] == 1:
+        tri.clear(scatter)
+        return False
+    for j in range(len(residual)):
+        inexact |= scatter[j, tri.diagonal_at(scatter, j)] < 1e-6 * mass * residual[j] ** 2
     return inexact
 
 

@@ -56,7 +56,7 @@ def densest_spot(rng: np.random.Generator, rows: np.ndarray) -> np.ndarray:
     neighbors = min(size // 2, columns + 8)
     lengths = np.vecdot(rows, rows)
     farthest = np.argpartition(-lengths, min(16, size - 1))[:16]
-    seeds = np.r_[farthest, rng.integers(size, size=16 if size > 20_000 else 48)]
+    seeds = np.r_[farthest, rng.integers(size, size=min(200, 16 + 500_000 // size))]
     distances = _squared_distances(rows[seeds], rows)
     reach = np.partition(distances, neighbors - 1, axis=1)[:, neighbors - 1] + 1e-12
     # The log density at a seed, less that expected at the near edge of its neighbourhood.

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..pinning import pin
 from ..streams import Stream
 from ..threads import run_blocks
 from .clusters import count_clusters, move_rows, rebuild
+from .collapsed import reseat_rows
 from .density import new_scratch
 from .latent import draw_latent
 from .parameters import draw_components, draw_dof, draw_empty_components, draw_weights
@@ -22,6 +23,13 @@ from .sweep import begin_sweep, divide_copies, propose_labels, total_log_likelih
 # Statistics are updated by the rows that move, and rebuilt this often against rounding drift.
 _REBUILD_EVERY = 500
 _NO_WEIGHTS = np.zeros(0)
+
+
+class Moves(NamedTuple):
+    """The moves on the partition that a round makes besides its sweep."""
+
+    split_merges: int = 0
+    reseat: bool = False
 
 
 @dataclass
@@ -74,8 +82,8 @@ class Sampler:
         self.size = self.occupied = 1
         self.log_likelihood = math.nan
         self.overflowed = False
-        self._counted = len(state.membership.copies) > 0
-        self._latent = state.rows.complete < state.rows.size or len(state.membership.precisions) > 0
+        self.counted = len(state.membership.copies) > 0
+        self.latent = state.rows.complete < state.rows.size or len(state.membership.precisions) > 0
         self._latent_is_stale = False
         self._sweeps = 0
         self._pin()
@@ -104,9 +112,9 @@ class Sampler:
             self._latent_is_stale = False
 
     def update(
-        self, rng: np.random.Generator, stream: Stream, attempts: int = 0, adaptation: float = 0.0
+        self, rng: np.random.Generator, stream: Stream, moves: Moves, adaptation: float = 0.0
     ) -> None:
-        """Try splits and merges, and then draw everything but the labels.
+        """Move the partition, and then draw everything but the labels.
 
         The order is the telescoping sampler's (Frühwirth-Schnatter, Malsiner-Walli & Grün 2021):
         the partition, the number of components given it, and the rest given both.
@@ -114,10 +122,11 @@ class Sampler:
         self.complete_rows(stream)
         weights, empty = self.weights, _NO_WEIGHTS
         if weights is not None:
-            if attempts:
-                split_or_merge(
-                    self.pinned, stream, weights.law.log_v, weights.law.discount, attempts
-                )
+            law = weights.law
+            if moves.split_merges:
+                split_or_merge(self.pinned, stream, law.log_v, law.discount, moves.split_merges)
+            if moves.reseat and reseat_rows(self.pinned, stream, law.log_v, law.discount):
+                rebuild(self.pinned)
             if weights.learned:
                 counts = self.state.clusters.counts[:-3]
                 weights.learn(rng, counts[counts > 0])
@@ -162,16 +171,16 @@ class Sampler:
         """A sweep, however many clusters it makes."""
         key, blocks = begin_sweep(self.pinned, stream, self.size), len(self.state.rows.tiles)
         self._sweeps += 1
-        if self._counted:
+        if self.counted:
             divide_copies(self.pinned, stream, self.size)
         elif self.threads == 1:
             propose_labels(self.pinned, self.size, key, 0, blocks)
         else:
             run_blocks(lambda first, last: self._propose(key, first, last), blocks, self.threads)
-        inexact = self._counted or move_rows(self.pinned, self._latent)
+        inexact = self.counted or move_rows(self.pinned, self.latent)
         if inexact or self._sweeps % _REBUILD_EVERY == 0:
             rebuild(self.pinned)
-        self._latent_is_stale = self._latent
+        self._latent_is_stale = self.latent
         self.log_likelihood = total_log_likelihood(self.pinned)
 
     def _propose(self, key: int, first: int, last: int) -> None:

@@ -225,6 +225,16 @@ class _Search:
                 whiteners[sampler.size : sampler.size + added] = whiteners[k]
                 sampler.size += added
         self._recount()
+        if cut in (cuts.densest_spot, cuts.farthest_row):
+            self._loosen_prior()
+
+    def _loosen_prior(self) -> None:
+        """Let the prior learn of a cluster unlike the others, before a sweep can dissolve it."""
+        settings = self.state.prior.settings
+        if not np.isnan(settings["dof_log_mean"][0]):
+            settings["excess_dof"] = np.minimum(settings["excess_dof"], 1.0)
+        for _ in range(12):
+            self.sampler.draw_components(self.stream, adaptation=0.2)
 
     def _cut_all(self, cut: Cut, metric: Metric) -> None:
         self._cut(list(range(self.sampler.size)), cut, metric)

@@ -5,7 +5,7 @@ each by its predictive density under the parts so far. A merge picks two cluster
 each, and replays that deal for its probability q. Splitting into parts of sizes a and b has ratio
 
     V(t + 1)/V(t) · Γ(a - σ)Γ(b - σ) / (Γ(n - σ)Γ(1 - σ)) · evidence(a) evidence(b) / evidence(n)
-    · n(n - 1) / ((t + 1) a b q),
+    · (1 - p) n(n - 1) / (p (t + 1) a b q),
 
 and a merge has its inverse. As q ≤ 1, most merges are rejected before any row is read. Weights and
 means are integrated out, and so are conjugate covariances: they must be drawn next.
@@ -15,8 +15,8 @@ import math
 
 import numpy as np
 
-from ..jit import kernel, lean
-from ..streams import Stream
+from ..jit import kernel, lean, lean_inlined
+from ..streams import Stream, draw_key, uniform_at
 from . import triangular as tri
 from .clusters import add_cluster, add_row, copy_cluster, empty_cluster, precision_of
 from .density import log_constant, read_row
@@ -25,6 +25,9 @@ from .state import FIRST, SECOND, UNION, State
 from .sweep import draw_binomial
 from .triangular import Array
 from .wishart import factorize, prior_dof
+
+# p: the share of attempts that are splits, which cost far more than merges.
+SPLIT_SHARE = 0.2
 
 
 @kernel
@@ -44,7 +47,7 @@ def _attempt(state: State, rng: np.random.Generator, log_v: Array, discount: flo
     occupied = 0
     for k in range(len(counts) - 3):
         occupied += counts[k] > 0
-    splitting = rng.random() < 0.5
+    splitting = rng.random() < SPLIT_SHARE
     rank = _below(rng, occupied)
     a = _find(counts, rank, True)
     if splitting:
@@ -58,6 +61,7 @@ def _attempt(state: State, rng: np.random.Generator, log_v: Array, discount: flo
         occupied -= 1
     bar = math.log(1.0 - rng.random())
     log_ratio = log_v[occupied + 1] - log_v[occupied] - math.log(occupied + 1)
+    log_ratio += math.log(1.0 / SPLIT_SHARE - 1.0)
     if splitting:
         members = _gather(state, a, b)
         log_ratio -= _deal(state, rng, members, discount, True, -np.inf)
@@ -162,10 +166,11 @@ def _deal(
         members[anchor, 1] -= 1
     first_row, second_row = members[first_anchor, 0], members[second_anchor, 0]
     members[first_anchor, 2] -= 1
-    log_q = refresh_at = 0.0
+    key = draw_key(rng)
+    log_q, q, refresh_at = 0.0, 1.0, 0.0
     first = second = (0.0, 0.0, 0.0)
     for position in range(size):
-        other = position + _below(rng, size - position)
+        other = position + int(uniform_at(key, position) * (size - position))
         for field in range(3):
             swapped = members[other, field]
             members[other, field], members[position, field] = members[position, field], swapped
@@ -176,22 +181,31 @@ def _deal(
             refresh_at = 1.5 * dealt
         log_odds = _log_predictive(state, FIRST, row, first)
         log_odds -= _log_predictive(state, SECOND, row, second)
-        odds = math.exp(min(max(log_odds, -200.0), 200.0))
-        odds *= (clusters.counts[FIRST] - discount) / (clusters.counts[SECOND] - discount)
-        if free:
-            members[position, 2] = draw_binomial(rng, copies, odds / (1.0 + odds))
+        for_first = math.exp(min(max(log_odds, -200.0), 200.0))
+        for_first *= clusters.counts[FIRST] - discount
+        for_second = clusters.counts[SECOND] - discount
+        each = 1.0 / (for_first + for_second)
+        if free and copies == 1:
+            members[position, 2] = uniform_at(key, size + position) < for_first * each
+        elif free:
+            members[position, 2] = draw_binomial(rng, copies, for_first * each)
         in_first = members[position, 2]
-        if in_first:
-            log_q -= in_first * math.log1p(1.0 / odds)
-            _add_member(state, FIRST, row, in_first)
-        if in_first < copies:
-            log_q -= (copies - in_first) * math.log1p(odds)
-            _add_member(state, SECOND, row, copies - in_first)
-        if log_q < least:
-            break
+        for part in range(FIRST, SECOND + 1):
+            joining = in_first if part == FIRST else copies - in_first
+            if joining:
+                chance = each * (for_first if part == FIRST else for_second)
+                if joining == 1:
+                    q *= chance
+                else:
+                    log_q += joining * math.log(chance)
+                _add_member(state, part, row, joining)
+        if q < 1e-10:
+            log_q, q = log_q + math.log(q), 1.0
+            if log_q < least:
+                break
         members[position, 1] += int(row == first_row) + int(row == second_row)
         members[position, 2] += row == first_row
-    return log_q
+    return log_q + math.log(q)
 
 
 @lean
@@ -210,7 +224,7 @@ def _choose_anchors(rng: np.random.Generator, members: Array, free: bool) -> tup
     return first, second
 
 
-@lean
+@lean_inlined
 def _add_member(state: State, part: int, row: int, copies: int) -> None:
     read_row(state.rows, row, state.scratch.row)
     mass = copies * precision_of(state, row)
@@ -236,11 +250,13 @@ def _refresh(state: State, part: int) -> tuple[float, float, float]:
     return constant, 0.5 * (dof + columns), 1.0 / (dof * inflation)
 
 
-@lean
+@lean_inlined
 def _log_predictive(state: State, part: int, row: int, terms: tuple[float, float, float]) -> float:
     constant, exponent, scale = terms
     residual = state.scratch.row
     read_row(state.rows, row, residual)
     tri.add_to(residual, state.clusters.centers[part], -1.0, len(residual))
     distance = tri.solve(state.work.matrices[part + 1], residual, len(residual))
-    return constant - exponent * math.log(1.0 + scale * distance * precision_of(state, row))
+    x = scale * distance * precision_of(state, row)
+    # Any deal is exact, so log(1 + x) may be Padé's approximation where that is close.
+    return constant - exponent * (x / (1.0 + 0.5 * x) if x < 1.0 else math.log(1.0 + x))
