@@ -48,15 +48,19 @@ def number(fit: Fit, *, empty: bool = False, ax: Axes | None = None) -> Axes:
     ax = style.prepare(ax, f"Number of {noun}", (4.8, 3.4))
     ax.bar(numbers, counts / counts.sum(), color=style.BLUE, alpha=0.85)
     if not empty:
-        height = counts[numbers == estimate].sum() / counts.sum() + 0.06 * ax.get_ylim()[1]
+        height = (
+            counts[numbers == estimate].sum() / counts.sum() + 0.06 * counts.max() / counts.sum()
+        )
         ax.plot(estimate, height, "v", color=style.INK, label="point estimate")
         style.legend(ax)
         numbers = np.r_[numbers, estimate]
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    limits = max(numbers.min() - 1.6, (noun != "features") - 0.6), numbers.max() + 1.6
-    top = 1.3 * counts.max() / counts.sum()
-    ax.set(xlim=limits, ylim=(0, top), xlabel=noun, ylabel="probability")
-    ax.set_yticks([tick for tick in ax.get_yticks() if tick <= min(top, 1)])
+    ax.yaxis.set_major_formatter(lambda chance, _: f"{chance:g}" if chance < 1.001 else "")
+    # Set through the data's limits, so that axes which are shared hold every fit.
+    left = max(numbers.min() - 1.6, (noun != "features") - 0.6)
+    ax.update_datalim([(left, 0), (numbers.max() + 1.6, 1.3 * counts.max() / counts.sum())])
+    ax.set(xmargin=0, ymargin=0, xlabel=noun, ylabel="probability")
+    ax.autoscale()
     return ax
 
 

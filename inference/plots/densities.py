@@ -47,7 +47,7 @@ def density(
     band = f"{100 * prob:g}% band"
     ax.fill_between(grid, lower, upper, color=style.BLUE, alpha=0.25, linewidth=0, label=band)
     ax.plot(grid, np.exp(marginal.log_density(grid)), color=style.BLUE, label="mean")
-    ax.set(xlim=(low, high), ylim=(0, 1.1 * ax.get_ylim()[1]), ylabel="density")
+    ax.set(xlim=(low, high), ymargin=0.15, ylabel="density")
     style.label(ax.xaxis, style.column_name(fit.table, position) + histogram.remark)
     style.legend(ax)
     return ax

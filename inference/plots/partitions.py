@@ -38,7 +38,7 @@ def co_clustering(fit: MixtureFit, *, max_rows: int = 400, ax: Axes | None = Non
     ax.set_anchor("W")
     style.colorbar(ax, image, "chance of sharing a cluster")
     sizes = np.bincount(labels)
-    named = np.flatnonzero(sizes >= len(rows) / 14)
+    named = np.flatnonzero(np.minimum.accumulate(sizes) >= len(rows) / 14)
     middles = (sizes.cumsum() - sizes / 2 - 0.5)[named]
     ax.set_xticks(middles, map(str, named))
     ax.set_yticks(middles, map(str, named))
