@@ -1,4 +1,4 @@
-"""Whether default fits find the true features, and say so. Seeds start at 1000."""
+"""Whether default fits find the true features, and say so. Seeds start at 2000."""
 
 import resource
 import time
@@ -9,7 +9,7 @@ import workloads
 
 import thali
 
-FIRST_SEED = 1000
+FIRST_SEED = 2000
 SMALLER = ("blocks-small", "blocks-medium", "features-medium")
 
 

@@ -235,9 +235,10 @@ class Source:
         if self.kind != PROCESS:
             name = "beta-bernoulli" if self.kind == FINITE else "stick-breaking"
             error = buffet.truncation_error(len(self.table.values), alpha, self.slots, name)
+            gap = "far from" if error > 0.5 else f"within {error:.2g} of"
             notes.append(
-                f"Truncated at {self.slots} features, the prior is within {error:.2g} of the exact "
-                f"process in total variation, at alpha = {alpha:.2g}."
+                f"Truncated at {self.slots} features, the prior is {gap} the exact process in "
+                f"total variation, at alpha = {alpha:.2g}."
             )
         if full > (0 if self.kind == PROCESS else 0.05):
             notes.append(

@@ -78,7 +78,7 @@ def _sample(
     cores = sampling.cores or os.cpu_count() or 1
     threads = max(1, cores // sampling.chains)
     # On a small table, sweeps cost less than handling a draw, and its features are less certain.
-    sweeps = int(np.clip(300_000 / (rows * (30 + columns)), 1, 8))
+    sweeps = int(np.clip(400_000 / (rows * (30 + columns)), 1, 8))
     step = FeatureGibbs(model=model, sampler=sampler, sweeps=sweeps, threads=threads)
     step.advise = False
     every = 1 if keep_assignments else kept_every(sampling.draws, rows)

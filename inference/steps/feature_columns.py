@@ -20,6 +20,7 @@ from .graph import Point, UnsupportedModelError
 
 _DECISIVE = 50.0  # a log ratio that stands in for an infinite one
 _MOST_BLOCKS = 8
+_HOTTEST = 0.03  # the power of the likelihood when warm-up starts
 
 
 @register
@@ -32,7 +33,8 @@ class ColumnGibbs(FeatureStep):
     by row, define a stand-in likelihood q, under which the cells are redrawn in random order.
     The result is accepted with probability [p(new)/q(new)] / [p(old)/q(old)]. That is 1 if each
     row's likelihood involves its own features only. If not, warm-up shrinks the block of rows
-    that is redrawn at once, down to one.
+    that is redrawn at once, down to one. Unless Z has initial values, the first half of warm-up
+    is annealed, so that rows do not freeze in the first pattern that they meet.
 
     Parameters
     ----------
@@ -90,6 +92,8 @@ class ColumnGibbs(FeatureStep):
         self._values = [z if key == self.keys["z"] else point[key] for key in self.arguments]
         if self.chain is None:
             self.chain = float(len(z))  # the size of a block of rows
+            self._cooling = 0 if z.any() else self.tune_steps // 2
+        self._power = _HOTTEST ** max(1 - self.iteration / self._cooling, 0) if self._cooling else 1
         current = self._evaluate()
         for slot in range(z.shape[1]):
             for _ in range(min(math.ceil(len(z) / self.chain), _MOST_BLOCKS)):
@@ -123,13 +127,14 @@ class ColumnGibbs(FeatureStep):
                 log_ratios += own + (change.sum() - own.sum()) / len(rows)
 
         new = old.copy()
-        draw_cells(new, slot, rows, log_ratios, prior, counts, stream)
+        draw_cells(new, slot, rows, self._power * log_ratios, prior, counts, stream)
         z[:, slot] = new
         if (new == old).all():
             return current
         proposed = self._evaluate()
         log_ratio = sum(np.sum(a - b) for a, b in zip(proposed, current, strict=True))
-        accepted = -self.rng.exponential() < log_ratio - log_ratios @ (new - old)[rows]
+        log_ratio -= log_ratios @ (new - old)[rows]
+        accepted = -self.rng.exponential() < self._power * log_ratio
         if self.tune:
             self.chain = min(max(self.chain * (1.02 if accepted else 0.97), 1.0), len(z))
         z[:, slot] = new if accepted else old

@@ -149,8 +149,8 @@ def latent_features(
         else:
             sigma = _given("noise_sd", noise_sd, None if shared else relation)
 
-        # Features are expected to be 6 noise units long or more. Else noise would show features.
-        ratios = (6 / math.sqrt(len(kept)), _LARGEST_RATIO, 1.0)
+        # Features are expected to be 8 noise units long or more. Else noise would show features.
+        ratios = (8 / math.sqrt(len(kept)), _LARGEST_RATIO, 1.0)
         if not isinstance(loading_sd, str):
             spread = _given("loading_sd", loading_sd, relation, scalar=True)
         elif _one_of("loading_sd", loading_sd, ["per-feature", "shared"]) == "shared":
