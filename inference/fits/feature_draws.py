@@ -135,7 +135,7 @@ class Source:
             "chain": np.arange(shape[0]),
             "draw": np.arange(shape[1]),
             "feature": np.arange(real.sum()),
-            "column": self.table.names,
+            "measure": self.table.names,
         }
         posterior = self._posterior(values, alignment, counts, loadings)
         posterior |= {
@@ -183,20 +183,20 @@ class Source:
         frequencies = counts / len(self.table.values)
         posterior: dict[str, Any] = {
             "loadings": (
-                (*by_draw, "feature", "column"),
+                (*by_draw, "feature", "measure"),
                 relation.of_effects(alignment.loadings(loadings)),
             ),
             "frequency": ((*by_draw, "feature"), alignment.frequencies(frequencies)),
         }
         if self.has_offset:
             offset = alignment.offset(values["offset"], loadings, frequencies)
-            posterior["offset"] = ((*by_draw, "column"), relation.of_rows(offset))
+            posterior["offset"] = ((*by_draw, "measure"), relation.of_rows(offset))
         if "noise_sd" in self.learned:
             noise = values["noise_sd"]
             posterior["noise_sd"] = (
                 (by_draw, noise[..., 0])
                 if self.noise_is_shared
-                else ((*by_draw, "column"), relation.of_noise(noise))
+                else ((*by_draw, "measure"), relation.of_noise(noise))
             )
         if "alpha" in self.learned:
             posterior["alpha"] = (by_draw, values["alpha"])

@@ -223,7 +223,7 @@ class MixtureFit(Fit, MixturePredictive):
         draws = {"the log-likelihood": self._idata["sample_stats"]["loglik"].values}
         for name in dict.fromkeys(["n_clusters", *map(str, posterior.data_vars)]):
             values = posterior[name].values
-            if "column_bis" in posterior[name].dims:
+            if "measure_bis" in posterior[name].dims:
                 values = np.diagonal(values, axis1=-2, axis2=-1)
             if "cluster" in posterior[name].dims:
                 values = values[:, :, judged]

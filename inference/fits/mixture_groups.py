@@ -16,9 +16,9 @@ from ..diagnostics.densities import Densities, spread_draws
 
 _SAMPLE = ("chain", "draw")
 _COVARIANCE_DIMS = {
-    Covariance.FULL: ("cluster", "column", "column_bis"),
-    Covariance.SHARED: ("column", "column_bis"),
-    Covariance.DIAGONAL: ("cluster", "column"),
+    Covariance.FULL: ("cluster", "measure", "measure_bis"),
+    Covariance.SHARED: ("measure", "measure_bis"),
+    Covariance.DIAGONAL: ("cluster", "measure"),
     Covariance.SPHERICAL: ("cluster",),
 }
 
@@ -43,13 +43,13 @@ def posterior_group(
         "chain": np.arange(shape[0]),
         "draw": np.arange(shape[1]),
         "cluster": np.arange(count),
-        **{dim: table.names for dim in ("column", "column_bis") if dim in ("column", *dims)},
+        **{dim: table.names for dim in ("measure", "measure_bis") if dim in ("measure", *dims)},
     }
     occupied = np.add.reduceat(draws.held > 0, draws.starts[:-1], dtype=int).reshape(shape)
     tails = {"tails": draws.tails} if np.isfinite(draws.tails).all() else {}
     variables = {
         "weights": ((*_SAMPLE, "cluster"), weights / weights.sum(axis=-1, keepdims=True)),
-        "means": ((*_SAMPLE, "cluster", "column"), means.reshape(*shape, count, -1)),
+        "means": ((*_SAMPLE, "cluster", "measure"), means.reshape(*shape, count, -1)),
         "covariances": (
             (*_SAMPLE, *dims),
             covariances.reshape(*shape, *(len(coords[d]) for d in dims)),
@@ -100,7 +100,7 @@ def components_group(table: Table, draws: MixtureDraws, links: Links) -> xr.Data
             "sizes": (sample, draws.sizes.ravel()[chosen]),
             "tails": (sample, draws.tails.ravel()[chosen]),
             "weights": ("component", draws.weights[kept]),
-            "means": (("component", "column"), draws.means[kept]),
+            "means": (("component", "measure"), draws.means[kept]),
             "factors": (("component", "entry"), draws.factors[kept]),
             "link_components": ("link", np.searchsorted(kept, links.components[linked])),
             "link_clusters": ("link", links.clusters[linked]),

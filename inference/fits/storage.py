@@ -70,7 +70,7 @@ def read(path: str | os.PathLike[str]) -> xr.DataTree:
 
 def table_groups(table: Table) -> dict[str, xr.Dataset]:
     """The groups "observed_data", with the values, and "table", with the user's labels."""
-    observed = xr.Dataset({"data": (("row", "column"), table.values)}, {"column": table.names})
+    observed = xr.Dataset({"data": (("row", "measure"), table.values)}, {"measure": table.names})
     if table.counts is not None:
         observed["counts"] = ("row", table.counts)
     labels = {

@@ -136,7 +136,7 @@ def latent_features(
     relation = Relation.identity(width) if shared else find_relation(table)
     kept = relation.kept
     values = table.values if len(kept) == width else table.values[:, kept]
-    coords: dict[str, Any] = {"slot": range(slots), "column": [table.names[d] for d in kept]}
+    coords: dict[str, Any] = {"slot": range(slots), "measure": [table.names[d] for d in kept]}
     with pm.Model(coords=coords) as model:
         model.add_coord("row", length=rows)
         mass = LearnedGamma("alpha", 1, 1) if alpha is None else _given("alpha", alpha)
@@ -145,7 +145,7 @@ def latent_features(
         if noise_sd is None:
             lower, upper = (bound[kept] for bound in _noise_bounds(table, offset))
             bounds = (lower.min(), upper.max()) if shared else (lower, upper)
-            sigma = Scale("noise_sd", *bounds, dims=None if shared else "column")
+            sigma = Scale("noise_sd", *bounds, dims=None if shared else "measure")
         else:
             sigma = _given("noise_sd", noise_sd, None if shared else relation)
 
@@ -157,14 +157,14 @@ def latent_features(
             spread = Scale("loading_ratio", *ratios) * sigma
         else:
             spread = Scale("loading_ratio", *ratios, dims="slot")[:, None] * sigma
-        loadings = Loadings("loadings", sigma=spread, dims=("slot", "column"))
+        loadings = Loadings("loadings", sigma=spread, dims=("slot", "measure"))
 
         mean: Any = 0.0
         if offset:
             spread = Scale("offset_ratio", *ratios) * sigma
-            mean = Loadings("offset", table.center[kept], spread, dims="column")
+            mean = Loadings("offset", table.center[kept], spread, dims="measure")
         x = LinearGaussian(
-            "x", z, loadings, sigma, mean, observed=pt.constant(values), dims=("row", "column")
+            "x", z, loadings, sigma, mean, observed=pt.constant(values), dims=("row", "measure")
         )
     x.tag.source = table, relation
     return model
@@ -203,7 +203,7 @@ def _learned(name: str, distribution: Any, dims: str | None = None) -> Variable:
 def _given(name: str, value: Any, relation: Relation | None = None, scalar: bool = False) -> Any:
     """An option that the user set. With a `relation`, it may differ between columns."""
     if isinstance(value, Variable):
-        return _learned(name, value, "column" if relation and not scalar else None)
+        return _learned(name, value, "measure" if relation and not scalar else None)
     array = np.asarray(value)
     shapes = [(), (len(relation.kept) + len(relation.derived),)] if relation else [()]
     numeric = array.dtype.kind in "iuf" and array.shape in shapes

@@ -86,7 +86,7 @@ def gaussian_mixture(
     resolved = resolve(table, resolution)
     coords = {
         "component": range(slots),
-        "column": table.names,
+        "measure": table.names,
         "entry": range(covariance.width(columns)),
     }
     with pm.Model(coords=coords) as model:
@@ -105,7 +105,7 @@ def gaussian_mixture(
             tails=prior.add_tails() if student else None,
             counts=resolved.counts,
             observed=pt.constant(resolved.values),
-            dims=("row", "column"),
+            dims=("row", "measure"),
         )
     model.table = table  # type: ignore[attr-defined]
     return model

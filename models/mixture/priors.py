@@ -91,7 +91,7 @@ class ComponentPrior:
     def add_means(self, table: Table, covariance: Covariance, weights: Any, factors: Any) -> Any:
         """Add the means, and what they depend on, to the current model."""
         center = _per_column("mean_center", self.mean_center, table.center, least=-np.inf)
-        dims = ("component", "column")
+        dims = ("component", "measure")
         if not self.conjugate:
             sd = _per_column("mean_sd", self.mean_sd, 2 * table.unit)
             return IndependentMeans("means", center, sd, weights, dims=dims)

@@ -89,7 +89,7 @@ def test_forward_sampling_and_log_likelihood():
     assert np.isfinite(prior.prior_predictive["x"]).all()
     idata = sample(model, 50, 20)
     pm.compute_log_likelihood(idata, model=model, progressbar=False)
-    total = idata.log_likelihood["x"].sum(["row", "column"])
+    total = idata.log_likelihood["x"].sum(["row", "measure"])
     np.testing.assert_allclose(total, idata.sample_stats["loglik"])
     new = pm.sample_posterior_predictive(idata, model=model, random_seed=0, progressbar=False)
     assert np.nanstd(new.posterior_predictive["x"].mean(["chain", "draw"]) - x) < 0.6

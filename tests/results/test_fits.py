@@ -134,3 +134,9 @@ def test_the_first_format_still_opens():
     assert_allclose(fit.log_density(rows), [-2.125842178, -2.030929072])
     assert_allclose(fit.impute(rows)["b"], [0.5, 4.848315678])
     assert str(fit).startswith("2 clusters in 40 rows of 2 columns.")
+
+
+def test_arviz_can_plot_every_variable_of_a_fit():
+    # ArviZ keeps the dimension name "column" for its own grids.
+    plots = az.plot_forest(thali.load(FIXTURE).idata, backend="none")
+    assert "measure" in plots.data.dims
