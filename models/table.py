@@ -111,7 +111,7 @@ class Table:
                     f"The rows lack column {_listed(absent)}, which the fit used. Add it, "
                     "filled with NaN if its values are unknown."
                 )
-        new = _read([rows] if isinstance(rows, float | int) else rows)
+        new = read_rows([rows] if isinstance(rows, float | int) else rows)
         if new.values.shape[1] != width:
             remedy = "Write a single row as [row]." if new.flat else "Pass the same columns."
             raise ValueError(
@@ -159,7 +159,7 @@ def read_table(data: Any, counts: Any = None) -> Table:
     >>> read_table([[1, 10], [2, None], [4, 30]]).center
     array([ 2., 20.])
     """
-    table = data if isinstance(data, Table) else _read(data)
+    table = data if isinstance(data, Table) else read_rows(data)
     if counts is not None:
         table = replace(table, counts=_read_counts(counts, table))
     gaps = np.isnan(table.values if table.counts is None else table.values[table.counts > 0])
@@ -218,15 +218,16 @@ def _as_frame(data: Any) -> Any:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def _read(data: Any) -> Table:
+def read_rows(data: Any) -> Table:
+    """Check and copy some rows, of which a column may be wholly missing."""
     if isinstance(data, Table):
         return data
     if (frame := _as_frame(data)) is not None:
         return _read_frame(frame, tuple(frame.columns))
     if isinstance(data, pd.Series):
-        return replace(_read(data.to_frame()), flat=True)
+        return replace(read_rows(data.to_frame()), flat=True)
     if isinstance(series := nw.from_native(data, allow_series=True, pass_through=True), nw.Series):
-        return replace(_read(series.to_frame()), flat=True)
+        return replace(read_rows(series.to_frame()), flat=True)
     return _read_array(data)
 
 
@@ -319,7 +320,7 @@ def _read_counts(counts: Any, table: Table) -> np.ndarray:
     rows = len(table.values)
     rule = f"counts must be {rows} whole numbers, one a row, none negative and not all zero"
     try:
-        given = _read(counts)
+        given = read_rows(counts)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{rule}.") from error
     x = given.values

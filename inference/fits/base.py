@@ -164,7 +164,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     idata = storage.read(path)
     kind = idata.attrs.get("thali_fit")
-    classes: list[Any] = [cls for cls in Fit.__subclasses__() if cls.kind == kind]
+    classes: list[Any] = [cls for cls in Fit.__subclasses__() if vars(cls).get("kind", "") == kind]
     if not classes:
         raise ValueError(f"{path} holds an unknown kind of fit, {kind!r}. Upgrade thali.")
     try:

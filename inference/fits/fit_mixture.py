@@ -1,8 +1,8 @@
 """From a table to a mixture fit, in one call."""
 
 import contextlib
-import os
 import warnings
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,11 @@ from scipy.special import softmax
 
 from ...models.mixture.builder import choose_weights, gaussian_mixture
 from ...models.mixture.draws import MixtureDraws
+from ...models.mixture.resolution import resolve
 from ...models.table import read_table, require_memory
+from ..cluster.fits import ClusterMixtureFit
+from ..cluster.mixture import ShardedMixtureGibbs
+from ..cluster.shards import Shards, is_distributed
 from ..diagnostics.convergence import FEWEST_DRAWS
 from ..diagnostics.partitions import Loss
 from ..steps.graph import Point, evaluate, value_name
@@ -38,7 +42,9 @@ def fit_mixture(
         What `labels` minimises in expectation: the variation of information, or Binder's loss.
     **options
         Those of `gaussian_mixture`; and `draws` (1000), `tune` (200), `chains` (4), `cores`,
-        `random_seed`, `progressbar` and `mp_ctx`, as for `pm.sample`.
+        `random_seed`, `progressbar` and `mp_ctx`, as for `pm.sample`. Cores that no chain needs
+        become threads. `client`, a `dask.distributed.Client`, runs the chains on its workers; or,
+        if the table is a Dask collection, leaves its rows there.
 
     Warns
     -----
@@ -54,22 +60,31 @@ def fit_mixture(
     """
     of_model, sampling = split_options(options, gaussian_mixture, own=["loss"])
     Loss(loss)
-    table = read_table(table, of_model.pop("counts", None))
-    cap = of_model.get("max_components")
+    counts, cap, shards = of_model.pop("counts", None), of_model.get("max_components"), None
     slots = choose_weights(components, of_model.get("weights"), cap)[1]
+    if is_distributed(table):
+        if counts is not None:
+            raise ValueError("counts cannot go with a Dask collection. Fit the short table here.")
+        shards, sampling = Shards(table, sampling.client), replace(sampling, client=None, cores=1)
+    rows = read_table(table, counts) if shards is None else shards.sample
     while True:
+        model = gaussian_mixture(rows, components, **of_model)
+        if shards is None:
+            step = MixtureGibbs(model=model, threads=sampling.threads(rows.values.size))
+        else:
+            spreading = resolve(rows, of_model.get("resolution")).spreading
+            step = ShardedMixtureGibbs(model, shards, spreading)
         with contextlib.suppress(StopSampling):
-            reading = _sample(
-                gaussian_mixture(table, components, **of_model), sampling, cap is None
-            )
+            reading = _sample(model, step, sampling, grow=cap is None)
             break
         of_model["max_components"] = slots = 3 * slots
+    notes = [*reading.notes, *([] if shards is None else [shards.note()])]
     fit = MixtureFit.assemble(
-        *reading[:4], loss=loss, random_seed=sampling.random_seed, notes=reading.notes
+        *reading[:4], loss=loss, random_seed=sampling.random_seed, notes=notes
     )
     for message in [*reading.notes, *([] if fit.converged else [fit.convergence.message])]:
         warnings.warn(message, stacklevel=2)
-    return fit
+    return fit if shards is None else ClusterMixtureFit.of(fit, table)
 
 
 class _Draw(NamedTuple):
@@ -101,10 +116,10 @@ class _Thinning:
         require_memory(2 * size / self.every, "Storing the draws' covariances", remedy)
 
 
-def _sample(model: pm.Model, sampling: Sampling, grow: bool) -> Reading:
+def _sample(model: pm.Model, step: MixtureGibbs, sampling: Sampling, grow: bool) -> Reading:
     """Run the chains, storing only the slots in use. If `grow`, stop as soon as the cap binds."""
     likelihood, table = model["x"], model.table  # type: ignore[attr-defined]
-    covariance, (rows, columns) = likelihood.owner.op.covariance, table.values.shape
+    covariance, columns = likelihood.owner.op.covariance, table.values.shape[1]
     thinning = _Thinning(sampling, columns * (columns if covariance.dense else 1))
     scalars = [rv for rv in model.free_RVs if rv.ndim == 0]
     keys = [value_name(model, rv) for rv in scalars]
@@ -129,10 +144,9 @@ def _sample(model: pm.Model, sampling: Sampling, grow: bool) -> Reading:
         if grow and statistics["capped"]:
             raise StopSampling
 
-    cores = sampling.cores or os.cpu_count() or 1
-    threads = max(1, cores // sampling.chains) if rows * columns > 500_000 else 1
-    step = MixtureGibbs(model=model, threads=threads)
     chains = run_chains(model, sampling, keep, step=step, watch=watch)
+    # The chains of a cluster each had their own copy of the rule.
+    thinning.make_room(max(len(chain[0].means) for chain in chains if chain[0] is not None))
     kept = [draw for chain in chains for draw in chain[:: thinning.every] if draw is not None]
     numbers = np.array([draw.numbers for draw in kept]).T.reshape(2 + len(keys), len(chains), -1)
     values = {

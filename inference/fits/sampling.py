@@ -4,13 +4,17 @@ import contextlib
 import difflib
 import inspect
 import numbers
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pymc as pm
+from pymc.util import get_random_generator
 
 from ..steps.graph import Point
 
@@ -26,6 +30,7 @@ class Sampling:
     random_seed: Any = None
     progressbar: bool | str = True
     mp_ctx: Any = None
+    client: Any = None  # a dask.distributed.Client, whose workers then run the chains
 
     def __post_init__(self) -> None:
         for name, least in {"draws": 1, "tune": 0, "chains": 1, "cores": 1}.items():
@@ -36,6 +41,12 @@ class Sampling:
                 raise ValueError(
                     f"{name} must be a whole number, {least} or more, but is {value!r}."
                 )
+
+    def threads(self, cells: int) -> int:
+        """Threads for each chain: the cores left idle, if a table of this size can use them."""
+        if self.client is not None or cells < 500_000:
+            return 1
+        return max(1, (self.cores or os.cpu_count() or 1) // self.chains)
 
 
 def split_options(
@@ -69,7 +80,6 @@ def run_chains[Record](
     keep: Callable[[int, Point, dict[str, Any]], Record],
     *,
     step: Any = None,
-    cheap: bool = False,
     watch: Callable[[dict[str, Any]], None] = lambda statistics: None,
 ) -> list[list[Record]]:
     """Sample, and return what `keep(draw, point, statistics)` made of each draw, chain by chain.
@@ -77,9 +87,10 @@ def run_chains[Record](
     PyMC's trace would hold every variable at full size, warm-up included, so it is given none.
     `keep` sees the draws after warm-up, with transformed values, and copies what it wants;
     `watch` sees the statistics of every draw.
-    After Ctrl-C the chains are cut to a common length. A `cheap` step runs on one core unless
-    told otherwise, because sending its draws between processes would take longer than making them.
+    After Ctrl-C the chains are cut to a common length.
     """
+    if sampling.client is not None:
+        return _on_workers(sampling, partial(run_chains, model, keep=keep, step=step, watch=watch))
     records: dict[int, list[Record]] = defaultdict(list)
 
     def collect(trace: Any, draw: Any) -> None:
@@ -92,7 +103,7 @@ def run_chains[Record](
     # PyMC ends by asking the trace for the draws, which is where `_NoTrace` stops it.
     with contextlib.suppress(_Finished):
         pm.sample(
-            **vars(sampling) | {"cores": sampling.cores or (1 if cheap else None)},
+            **{name: value for name, value in vars(sampling).items() if name != "client"},
             model=model,
             step=step,
             callback=collect,
@@ -100,6 +111,31 @@ def run_chains[Record](
             quiet=not sampling.progressbar,
         )
     return _common_length([records[chain] for chain in sorted(records)])
+
+
+def _on_workers(sampling: Sampling, run: Callable[[Sampling], list[Any]]) -> list[Any]:
+    """Run each chain as one task, with the seed that it would have had here."""
+    client, seed = sampling.client, sampling.random_seed
+    root: Any = get_random_generator(seed).bit_generator.seed_seq
+    # Each task unpickles a step of its own, as a worker's threads must not share one.
+    job = client.submit(bytes, cloudpickle.dumps(run), pure=False)
+    futures = []
+    for chain in range(sampling.chains):
+        spawned = root.n_children_spawned + chain
+        parent = np.random.SeedSequence(
+            root.entropy, spawn_key=root.spawn_key, n_children_spawned=spawned
+        )
+        options = {"chains": 1, "cores": 1, "progressbar": False, "client": None}
+        alone = replace(sampling, random_seed=np.random.default_rng(parent), **options)
+        futures.append(client.submit(_run_pickled, job, alone, pure=False))
+    try:
+        return [chain for [chain] in client.gather(futures)]
+    except KeyboardInterrupt:
+        return _common_length([f.result()[0] for f in futures if f.status == "finished"])
+
+
+def _run_pickled(job: bytes, sampling: Sampling) -> Any:
+    return cloudpickle.loads(job)(sampling)
 
 
 class _Finished(Exception):  # noqa: N818

@@ -43,6 +43,12 @@ def draw_key(rng: np.random.Generator) -> int:
     return int(rng.random() * 2.0**53)
 
 
+@kernel
+def draw_seed(stream: Stream) -> int:
+    """`draw_key`, for Python."""
+    return draw_key(stream.rng)
+
+
 @inlined
 def uniform_at(key: int, position: int) -> float:
     """Element `position` of the uniform sequence named by `key`, in [0, 1).

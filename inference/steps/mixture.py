@@ -117,11 +117,14 @@ class MixtureGibbs(Step):
         }
         return chain.write(), statistics
 
+    def start_chain(self, point: Point) -> MixtureChain:
+        return MixtureChain(self.layout, self.inputs.values, point, self.threads)
+
     def _catch_up(self, point: Point, changed: set[str], stream: Stream) -> None:
         """Bring the chain up to date with a point or with inputs that it has not seen."""
         values = self.inputs.values
         if self.chain is None or changed & {"data", "counts", "labels"}:
-            self.chain = MixtureChain(self.layout, values, point, self.threads)
+            self.chain = self.start_chain(point)
         chain = self.chain
         chain.read_prior(values, point)
         if chain.wrote(point) and not changed & {"weights", "tails"}:

@@ -50,6 +50,7 @@ class MixtureChain:
         self.layout = layout
         self.slots = len(point[layout.keys["means"]])
         self.data, source = _read_data(inputs, layout.student)
+        self.total = self.data.total
         rows, order = arrange_rows(self.data.values, self.data.origin)
         self.order = order if source is None else source[order]
         self.known = np.broadcast_to(inputs["labels"], len(inputs["data"]))[self.order].astype(int)
@@ -130,7 +131,7 @@ class MixtureChain:
                 learned[position] = float(inputs[f"{role}.0"]), 1 / float(inputs[f"{role}.1"])
             else:
                 values.append(inputs[role])
-        return WeightModel(prior, self.data.total, self.slots, values, learned)
+        return WeightModel(prior, self.total, self.slots, values, learned)
 
     def read_components(self, inputs: Arrays, point: Point) -> None:
         """Take the weights and the components. A sweep must follow."""

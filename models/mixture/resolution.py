@@ -18,12 +18,30 @@ _TRACE_OF_NOISE = 1e-3
 _SUBDIVISIONS = 16
 
 
+class Spreading(NamedTuple):
+    """What to do to each column."""
+
+    steps: np.ndarray  # the width of its rounding interval, or 0
+    noise: np.ndarray  # the standard deviation of the noise to add otherwise, or 0
+
+    def apply(self, values: np.ndarray, part: int = 0) -> np.ndarray:
+        """Change rows in place. Each `part` of a table gets noise of its own."""
+        for j in np.flatnonzero(self.steps + self.noise):
+            rng, seen = np.random.default_rng([len(values), j, part]), ~np.isnan(values[:, j])
+            if self.steps[j] == 0:
+                values[:, j] += rng.normal(0, self.noise[j], len(values))
+            elif seen.any():
+                values[seen, j] = _spread(rng, values[seen, j], self.steps[j])
+        return values
+
+
 class Resolved(NamedTuple):
     """The rows that the model sees."""
 
     values: np.ndarray
     counts: np.ndarray | None
     floor: np.ndarray  # (D,): the least standard deviation that the data could show
+    spreading: Spreading
 
 
 def resolve(table: Table, resolution: Any = None) -> Resolved:
@@ -34,29 +52,21 @@ def resolve(table: Table, resolution: Any = None) -> Resolved:
     Counted rows are expanded if any column is spread, since each copy needs noise of its own.
     """
     values, counts = table.values, table.counts
-    asked = _steps_asked(table, resolution)
+    steps = _steps_asked(table, resolution)
     if counts is not None:
         values, counts = values[counts > 0], counts[counts > 0]
     sample = slice(None, None, max(1, len(values) // 50_000))
-    tallies = [
-        _tally(column[sample], counts if counts is None else counts[sample]) for column in values.T
-    ]
-    steps = np.array(
-        [find_step(*t) if np.isnan(s) else s for s, t in zip(asked, tallies, strict=True)]
-    )
-    flat = (_conditional_spread(values[sample], table) < 1e-5) & np.isnan(asked) & (steps == 0)
-    flat |= np.array([len(levels) == 1 for levels, _ in tallies]) & np.isnan(asked)
-    if steps.any() or flat.any():
-        values, counts = _expand(values, counts), None
-        for j in np.flatnonzero((steps > 0) | flat):
-            rng, seen = np.random.default_rng([len(values), j]), ~np.isnan(values[:, j])
-            if steps[j] > 0:
-                values[seen, j] = _spread(rng, values[seen, j], steps[j])
-            else:
-                values[:, j] += rng.normal(0, _TRACE_OF_NOISE * table.unit[j], len(values))
+    tallies = [_tally(x[sample], None if counts is None else counts[sample]) for x in values.T]
+    automatic = np.isnan(steps)
+    steps = np.where(automatic, [find_step(*tally) for tally in tallies], steps)
+    flat = _conditional_spread(values[sample], table) < 1e-5
+    flat |= [len(levels) == 1 for levels, _ in tallies]
+    spreading = Spreading(steps, (flat & automatic) * _TRACE_OF_NOISE * table.unit)
+    if steps.any() or spreading.noise.any():
+        values, counts = spreading.apply(_expand(values, counts)), None
     gaps = [np.median(np.diff(levels)) if len(levels) > 1 else np.inf for levels, _ in tallies]
     floor = np.minimum(gaps / table.unit, 0.02 * _conditional_spread(values[sample], table))
-    return Resolved(values, counts, np.maximum(floor, 1e-7) * table.unit)
+    return Resolved(values, counts, np.maximum(floor, 1e-7) * table.unit, spreading)
 
 
 def _steps_asked(table: Table, resolution: Any) -> np.ndarray:

@@ -29,19 +29,28 @@ def add_row(clusters: Clusters, k: int, row: Array, copies: float, mass: float) 
 
 
 @lean
-def add_cluster(clusters: Clusters, k: int, other: int, row: Array) -> None:
-    """Add the rows of cluster `other` to cluster k. `row` is working memory."""
+def add_cluster(state: State, k: int, source: Clusters, other: int) -> None:
+    """Add the rows of a cluster of `source` to cluster k."""
+    clusters, row = state.clusters, state.scratch.row
     for j in range(len(row)):
-        row[j] = clusters.centers[other, j]
-    add_row(clusters, k, row, clusters.counts[other], clusters.masses[other])
-    tri.combine(clusters.scatters[k], clusters.scatters[k], 1.0, clusters.scatters[other], 1.0)
+        row[j] = source.centers[other, j]
+    add_row(clusters, k, row, source.counts[other], source.masses[other])
+    tri.combine(clusters.scatters[k], clusters.scatters[k], 1.0, source.scatters[other], 1.0)
+
+
+@kernel
+def add_clusters(state: State, source: Clusters) -> None:
+    """Add the statistics of other rows, slot by slot."""
+    for k in range(len(source.counts)):
+        if source.counts[k] > 0:
+            add_cluster(state, k, source, k)
 
 
 @lean
 def copy_cluster(state: State, k: int, source: int) -> None:
     """Give slot k the statistics and the covariance of another. Labels are left alone."""
     empty_cluster(state.clusters, k)
-    add_cluster(state.clusters, k, source, state.scratch.row)
+    add_cluster(state, k, state.clusters, source)
     tri.assign(state.components.whiteners[k], state.components.whiteners[source])
 
 

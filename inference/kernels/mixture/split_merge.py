@@ -105,7 +105,7 @@ def _find(counts: Array, rank: int, occupied: bool) -> int:
 def unite(state: State, rng: np.random.Generator, a: int, b: int) -> None:
     """Put the union of two clusters in its proposal slot."""
     copy_cluster(state, UNION, a)
-    add_cluster(state.clusters, UNION, b, state.scratch.row)
+    add_cluster(state, UNION, state.clusters, b)
     propose_covariance(state, rng, UNION, a)
 
 
