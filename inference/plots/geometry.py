@@ -114,5 +114,5 @@ def ellipses(fit: MixtureFit, plane: Plane, prob: float) -> list[np.ndarray]:
 def wild(points: np.ndarray, labels: np.ndarray, outlines: list[np.ndarray]) -> np.ndarray:
     """Stray rows so far from every cluster of five or more that they would shrink it to a dot."""
     sizes = np.bincount(labels)
-    bulk = np.hstack([outlines[k] for k in np.flatnonzero(sizes >= min(5, sizes.max()))])
+    bulk = np.hstack([outlines[k] for k in np.flatnonzero(sizes >= min(5, int(sizes.max())))])
     return (np.abs(points - bulk.mean(axis=1)) > 4 * np.ptp(bulk, axis=1)).any(axis=1)

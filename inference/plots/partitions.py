@@ -38,10 +38,12 @@ def co_clustering(fit: MixtureFit, *, max_rows: int = 400, ax: Axes | None = Non
     ax.set_anchor("W")
     style.colorbar(ax, image, "chance of sharing a cluster")
     sizes = np.bincount(labels)
-    named = np.flatnonzero(np.minimum.accumulate(sizes) >= len(rows) / 14)
-    middles = (sizes.cumsum() - sizes / 2 - 0.5)[named]
-    ax.set_xticks(middles, map(str, named))
-    ax.set_yticks(middles, map(str, named))
+    middles, named = sizes.cumsum() - sizes / 2 - 0.5, [0]
+    for cluster in np.flatnonzero(sizes):
+        if middles[cluster] - middles[named[-1]] > len(rows) / 10:  # room for its number
+            named.append(int(cluster))
+    ax.set_xticks(middles[named], map(str, named))
+    ax.set_yticks(middles[named], map(str, named))
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     ax.set_xlabel(f"{rows_shown(len(rows), total_rows(table))}, by cluster")

@@ -153,7 +153,7 @@ def _draw_plane(
     colors, gaps = style.color(sample.labels), sample.gaps(plane.positions).any(axis=1)
 
     def draw(which: np.ndarray, scale: float = 1.0, **options: Any) -> None:
-        ax.scatter(*points[which].T, s=scale * areas[which], **options)
+        ax.scatter(points[which, 0], points[which, 1], s=scale * areas[which], **options)
 
     whole, filled = shown & ~gaps, shown & gaps
     draw(whole, facecolors=colors[whole], edgecolors="none", alpha=0.7)
