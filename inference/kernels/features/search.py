@@ -90,12 +90,17 @@ class _Climber:
 
     def extend(self, found: Mode, rows: np.ndarray) -> Mode:
         """Carry a subsample's mode to all the rows, and add the features that it was blind to."""
-        state, size = self.state, found.z.shape[1]
-        start = np.zeros((len(state.x), size), bool)
+        state = self.state
+        # From an empty row, single flips can end two bits from the truth, and a birth would then
+        # patch that. So rows start from their rounded least-squares solution.
+        weighted, shares = found.loadings[:-1] / found.noise**2, found.z.mean(axis=0)
+        stiffness = 1 / (0.01 + shares * (1 - shares))
+        precision = weighted @ found.loadings[:-1].T + np.diag(stiffness)
+        known = stiffness * shares - weighted @ found.loadings[-1]
+        start = np.linalg.solve(precision, (state.x @ weighted.T + known).T).T > 0.5
         start[rows] = found.z
         self.install(found._replace(z=start))
-        for _ in range(2):
-            self.sampler.sweep(CLIMB, self.stream)
+        self.sampler.sweep(CLIMB, self.stream)
         best, failures = self.current(), 0
         while failures < 3 and best.z.shape[1] < self.capacity:
             worst = np.argsort(self._errors(best))[-_SUBSAMPLE // 4 :]
