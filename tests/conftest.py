@@ -1,4 +1,10 @@
+import os
+
 import pytest
+
+# Test processes run side by side, on matrices too small for BLAS's threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "agg")
 
 
 class PlainDirectories:

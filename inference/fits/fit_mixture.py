@@ -1,6 +1,7 @@
 """From a table to a mixture fit, in one call."""
 
 import contextlib
+import functools
 import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -144,6 +145,8 @@ def _sample(model: pm.Model, step: MixtureGibbs, sampling: Sampling, grow: bool)
         if grow and statistics["capped"]:
             raise StopSampling
 
+    if sampling.cores != 1 and sampling.chains > 1:
+        _load_kernels()
     chains = run_chains(model, sampling, keep, step=step, watch=watch)
     # The chains of a cluster each had their own copy of the rule.
     thinning.make_room(max(len(chain[0].means) for chain in chains if chain[0] is not None))
@@ -157,6 +160,15 @@ def _sample(model: pm.Model, step: MixtureGibbs, sampling: Sampling, grow: bool)
     statistics = xr.Dataset({"loglik": (("chain", "draw"), numbers[0])})
     values |= number_of_components(likelihood, draws)
     return Reading(table, draws, values, statistics, cap_notes(numbers[1].mean()))
+
+
+@functools.cache
+def _load_kernels() -> None:
+    """Compile or load the kernels here, so that forked chains need not each do it."""
+    model = gaussian_mixture(np.log(np.arange(1.0, 13.0)))
+    step = MixtureGibbs(model=model, rounds=1, split_merges=1, reseats=1, rng=0)
+    step.setup_chain(step.rng, 1, 1)
+    step.step(model.initial_point())
 
 
 def _untransform(model: pm.Model, rv: Any, values: np.ndarray) -> np.ndarray:

@@ -125,7 +125,7 @@ def _on_workers(sampling: Sampling, run: Callable[[Sampling], list[Any]]) -> lis
         parent = np.random.SeedSequence(
             root.entropy, spawn_key=root.spawn_key, n_children_spawned=spawned
         )
-        options = {"chains": 1, "cores": 1, "progressbar": False, "client": None}
+        options: dict[str, Any] = {"chains": 1, "cores": 1, "progressbar": False, "client": None}
         alone = replace(sampling, random_seed=np.random.default_rng(parent), **options)
         futures.append(client.submit(_run_pickled, job, alone, pure=False))
     try:

@@ -96,7 +96,7 @@ def _unbox(kind: _PointerType, pinned: Any, call: Any) -> NativeValue:
 class _Fields(AttributeTemplate):
     key = _PointerType
 
-    def generic_resolve(self, kind: _PointerType, name: str) -> Any:
+    def generic_resolve(self, kind: _PointerType, name: str) -> Any:  # type: ignore[override]
         return dict(zip(kind.target.fields, kind.target.types, strict=True)).get(name)
 
 

@@ -32,7 +32,7 @@ _STREAM = _StreamType([("rng", types.NumPyRandomGeneratorType("NumPyRandomGenera
 @kernel
 def open_stream(rng: np.random.Generator) -> Stream:
     """Wrap a Generator. The caller keeps the Generator alive for as long as the stream."""
-    stream = structref.new(_STREAM)
+    stream: Any = structref.new(_STREAM)  # type: ignore[call-arg]
     stream.rng = rng
     return stream
 

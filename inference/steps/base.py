@@ -51,6 +51,8 @@ class Step(BlockedStep):
 
     claims: ClassVar[tuple[type, ...]] = ()
     _state_class = StepState
+    _stream: Stream | None
+    _streamed: np.random.Generator | None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # PyMC's version would keep the model, to pickle it with the step.
@@ -87,8 +89,7 @@ class Step(BlockedStep):
         super().setup_chain(rng, tune, draws)
         self.tune, self.tune_steps, self.iteration = tune > 0, tune, 0
         self.chain: Any = None
-        self._stream: Stream | None = None
-        self._streamed: np.random.Generator | None = None
+        self._stream = self._streamed = None
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return object.__new__, (type(self),), self.__dict__ | {"_stream": None}

@@ -169,7 +169,7 @@ def evaluate(graph: Any) -> np.ndarray:
     elif isinstance(graph, SharedVariable):
         value = graph.get_value(borrow=True)
     else:
-        value = graph.eval(mode=pytensor.compile.Mode(linker="py", optimizer=None))
+        value = graph.eval(mode=pytensor.compile.Mode(linker="py", optimizer="None"))
     return (
         np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else np.asarray(value)
     )

@@ -27,7 +27,7 @@ class Spreading(NamedTuple):
     def apply(self, values: np.ndarray, part: int = 0) -> np.ndarray:
         """Change rows in place. Each `part` of a table gets noise of its own."""
         for j in np.flatnonzero(self.steps + self.noise):
-            rng, seen = np.random.default_rng([len(values), j, part]), ~np.isnan(values[:, j])
+            rng, seen = np.random.default_rng([len(values), int(j), part]), ~np.isnan(values[:, j])
             if self.steps[j] == 0:
                 values[:, j] += rng.normal(0, self.noise[j], len(values))
             elif seen.any():

@@ -13,7 +13,7 @@ from workloads import blobs
 import thali
 from thali.inference.cluster.shards import Shards
 
-pytestmark = [pytest.mark.filterwarnings("ignore:The"), pytest.mark.xdist_group("cluster")]
+pytestmark = pytest.mark.filterwarnings("ignore:The")
 DATA = blobs(1, 600, 2, 3, 5.0)
 OPTIONS = {"chains": 1, "tune": 30, "random_seed": 0, "progressbar": False}
 # Set in full, since the defaults would come from the driver's sample.

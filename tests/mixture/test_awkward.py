@@ -72,7 +72,9 @@ def test_a_tight_cluster_inside_a_wide_one():
     assert adjusted_rand_score(labels_of(x), np.arange(3060) >= 3000) > 0.95
 
 
-@pytest.mark.parametrize("x", [[[1.0, 2.0]], [1.0, 2.5], [[3.0, 3.0]] * 10])
+@pytest.mark.parametrize(
+    "x", [[[1.0, 2.0]], np.random.default_rng(0).normal(size=(10, 3)), [[3.0, 3.0]] * 10]
+)
 def test_next_to_no_information_gives_one_cluster(x):
     assert labels_of(np.array(x)).max() == 0
 

@@ -152,6 +152,13 @@ def draw_gaps(
     Given o observed cells at distance δ, a Student-t's gaps are Student-t with ν + o degrees of
     freedom: the Gaussian conditional's noise times the root of (ν + δ)/χ²(ν + o).
     """
+    _draw_gaps(work, mixtures, rng, places, result)
+
+
+@lean
+def _draw_gaps(
+    work: Work, mixtures: Mixtures, rng: np.random.Generator, places: Array, result: Array
+) -> None:
     rows, scratch = work.rows, work.scratch
     for s in range(len(result)):
         size, tails = _select(work, mixtures, s), mixtures.tails[s]

@@ -169,7 +169,7 @@ class _Search:
         noise = 3.0 + math.sqrt(self.state.prior.scale.size)
         return self.score > before + (0.0 if self.sampler.size > size else noise)
 
-    def _changes(self, one_by_one: bool) -> Iterator[Callable[[], None]]:
+    def _changes(self, one_by_one: bool) -> Iterator[Callable[[], object]]:
         halve = partial(cuts.k_means, pieces=2)
         ways: list[tuple[Cut, Metric]] = [
             (halve, self._by_scale),
