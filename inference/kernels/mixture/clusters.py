@@ -1,6 +1,7 @@
 """Keep the clusters' sufficient statistics in step with their rows."""
 
 from ..jit import kernel, lean, lean_inlined
+from ..simd import WIDTH
 from . import triangular as tri
 from .density import read_row
 from .state import Clusters, State
@@ -94,18 +95,19 @@ def move_rows(state: State, latent: bool) -> bool:
 @lean
 def _move_rows(state: State, latent: bool) -> bool:
     labels, proposed, inexact = state.membership.labels, state.membership.proposed, False
-    for row in range(state.rows.size):
-        old, new = labels[row], proposed[row]
-        if old == new or state.frozen[old] or state.frozen[new]:
-            continue
-        if latent:
-            labels[row] = new
-            state.clusters.counts[new] += 1
-            state.clusters.counts[old] -= 1
-            if state.clusters.counts[old] == 0:
-                empty_cluster(state.clusters, old)
-        else:
-            inexact |= move_row(state, row, new, 1.0)
+    for block, changed in enumerate(state.membership.changed):
+        for row in range(block * WIDTH, min((block + changed) * WIDTH, state.rows.size)):
+            old, new = labels[row], proposed[row]
+            if old == new or state.frozen[old] or state.frozen[new]:
+                continue
+            if latent:
+                labels[row] = new
+                state.clusters.counts[new] += 1
+                state.clusters.counts[old] -= 1
+                if state.clusters.counts[old] == 0:
+                    empty_cluster(state.clusters, old)
+            else:
+                inexact |= move_row(state, row, new, 1.0)
     return inexact
 
 

@@ -33,7 +33,7 @@ def plan(sampler: Sampler, symmetric: bool, asked: Mapping[str, Any]) -> Schedul
     Collapsed moves need components that are `symmetric`: that no row tells apart beforehand.
     """
     state = sampler.state
-    rows, (columns, band) = state.rows.size, state.prior.scale.shape
+    rows, (columns, band) = int(state.rows.size), state.prior.scale.shape
     clusters, entries = sampler.count(compact=False), columns * (band + 1) / 2
     matrices = 0.4 + entries * (0.015 + band * 0.0004)
     sweep = rows * (0.003 + clusters * (0.001 + entries * 0.00002))
@@ -48,11 +48,13 @@ def plan(sampler: Sampler, symmetric: bool, asked: Mapping[str, Any]) -> Schedul
     reseats = (
         min(1.0, _DRAW_BUDGET / reseat) if can_reseat and rows < 8 * clusters * entries else 0.0
     )
-    rounds, attempts = 1, 0.5
+    rounds, attempts = 1, min(0.5, 0.1 * cost / attempt)
     if sampler.weights is not None and sampler.weights.prior.varies:
         cost += reseats * reseat
         small = cost < 2 * _DRAW_BUDGET and rows < 3000
-        attempts = cost / attempt * (0.1 if not small else 0.5 if reseats else 1.5)
+        # On many rows, splits are hardly ever accepted, and the search has made the good ones.
+        share = (0.5 if reseats else 1.5) if small else min(0.1, 2000 / rows)
+        attempts = share * cost / attempt
         budget = _DRAW_BUDGET * (2 if reseats else 1)
         rounds = max(1, int(budget / (cost + attempts * attempt)))
     chosen = Schedule(rounds, attempts, reseats)._replace(

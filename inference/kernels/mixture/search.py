@@ -25,7 +25,7 @@ from .scoring import log_occam_factor, merge_gains
 from .state import Prior, State, new_state
 
 type Cut = Callable[[np.random.Generator, np.ndarray], np.ndarray]
-type Metric = Callable[[np.ndarray, int], np.ndarray]
+type Metric = Callable[[np.ndarray], np.ndarray]
 
 _OVERFIT = 20  # clusters to start with, beyond any number given
 _GROWTH = 10  # of each sample over the last
@@ -115,6 +115,9 @@ class _Search:
         self.sampler = Sampler(self.state, weights)
         self.labels = self.state.membership.labels[: rows.size]
         self.score = -math.inf
+        some = self._rows(np.arange(0, rows.size, rows.size // 2000 + 1))
+        low, high = np.quantile(some, [0.05, 0.95], axis=0)
+        self.unit = np.where(high > low, high - low, 1.0)
         # Where sweeps cost next to nothing, so does being thorough.
         columns, band = prior.scale.shape
         self.thorough = (rows.size + 20 * band) * (columns * band + 50) < 150_000
@@ -125,11 +128,8 @@ class _Search:
 
     def start(self) -> None:
         """Overfit and merge, from scratch, in each metric; then improve on the best."""
-        blank, whole = self.snapshot(), self._rows(slice(None))
-        low, high = np.quantile(whole, [0.05, 0.95], axis=0)
-        self.unit = np.where(high > low, high - low, 1.0)
-        pieces = min(self.wanted + _OVERFIT, len(whole) // 3 + 1)
-        best = blank
+        best = blank = self.snapshot()
+        pieces = min(self.wanted + _OVERFIT, len(self.labels) // 3 + 1)
         for metric in [self._standardize, self._whiten] * (2 if self.thorough else 1):
             blank.restore(self.sampler)
             self.labels[:] = 0
@@ -140,23 +140,25 @@ class _Search:
         self._return_to(best)
         failures = 0
         for _ in range(30):
-            failures = 0 if self._improve(one_by_one=True) else failures + 1
+            failures = 0 if self._improve() else failures + 1
             if failures == (2 if self.thorough else 1):
                 break
 
     def resume(self, found: _Snapshot) -> None:
         """Look for what a smaller sample could not show."""
-        self.unit = np.ones(self.state.components.means.shape[1])
         self._return_to(found)
         self.score = self._relax()
         for _ in range(10):
-            if not self._improve(one_by_one=False):
+            if not self._improve():
                 break
 
-    def _improve(self, one_by_one: bool) -> bool:
+    def _improve(self) -> bool:
         """Try a round of changes. Return whether one of them gained beyond noise."""
         before, size = self.score, self.sampler.size
-        for change in self._changes(one_by_one):
+        # Trying clusters one by one takes many sweeps, so it is left out where they are dear.
+        rows, (columns, band) = len(self.labels), self.state.prior.scale.shape
+        affordable = rows <= 30_000 and size * columns * band * (rows + 30 * band) < 2e8
+        for change in self._changes(one_by_one=affordable):
             kept = self.snapshot()
             change()
             self._merge_while_better(forced_only=True)
@@ -167,7 +169,9 @@ class _Search:
         # The best of many noisy scores is too high, so it is measured again.
         self.score = self._relax()
         noise = 3.0 + math.sqrt(self.state.prior.scale.size)
-        return self.score > before + (0.0 if self.sampler.size > size else noise)
+        # A cap on storage that binds is about to be raised, or else reported.
+        capped = not self.wanted and self.sampler.size == self.most
+        return not capped and self.score > before + (0.0 if self.sampler.size > size else noise)
 
     def _changes(self, one_by_one: bool) -> Iterator[Callable[[], object]]:
         halve = partial(cuts.k_means, pieces=2)
@@ -178,7 +182,7 @@ class _Search:
             (cuts.farthest_row, self._whiten),
             (halve, self._standardize),
         ]
-        for cut, metric in ways[: None if one_by_one else 2]:
+        for cut, metric in ways[: None if len(self.labels) <= 30_000 else 2]:
             yield partial(self._cut_all, cut, metric)
         if not one_by_one:
             return
@@ -190,21 +194,20 @@ class _Search:
             if self.thorough:
                 yield partial(self._recut, rank, cuts.flattest_direction)
 
-    def _rows(self, which: np.ndarray | slice) -> np.ndarray:
-        chosen = np.arange(len(self.labels))[which]
+    def _rows(self, chosen: np.ndarray) -> np.ndarray:
         return self.state.rows.tiles[chosen // WIDTH, :, chosen % WIDTH]
 
-    def _standardize(self, rows: np.ndarray, k: int) -> np.ndarray:
+    def _standardize(self, rows: np.ndarray) -> np.ndarray:
         return rows / self.unit
 
-    def _by_scale(self, rows: np.ndarray, k: int) -> np.ndarray:
+    def _by_scale(self, rows: np.ndarray) -> np.ndarray:
         """In the metric of the typical cluster."""
         root = self.state.prior.scale_root
         return rows / root.T if root.shape[1] == 1 else rows @ np.linalg.inv(root).T
 
-    def _whiten(self, rows: np.ndarray, k: int) -> np.ndarray:
+    def _whiten(self, rows: np.ndarray) -> np.ndarray:
         """In the rows' own metric, shrunk a little towards the typical cluster's."""
-        rows = self._by_scale(rows, k)
+        rows = self._by_scale(rows)
         if self.state.prior.scale.shape[1] == 1:
             return rows / np.sqrt((np.vecdot(rows.T, rows.T) + 1) / len(rows))
         covariance = rows.T @ rows / len(rows)
@@ -218,7 +221,7 @@ class _Search:
             if len(members) < 3:
                 continue
             rows = self._rows(members)
-            pieces = cut(self.rng, metric(rows - rows.mean(axis=0), k))
+            pieces = cut(self.rng, metric(rows - rows.mean(axis=0)))
             added = pieces.max()
             if sampler.size + added <= self.room:
                 self.labels[members] = np.where(pieces > 0, sampler.size + pieces - 1, k)

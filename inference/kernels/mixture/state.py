@@ -63,6 +63,7 @@ class Membership(NamedTuple):
     precisions: Array  # (rows,): the latent scale of each Student-t row
     offsets: Array  # (blocks, K, WIDTH): log weights that differ from row to row
     log_likelihoods: Array  # (blocks,)
+    changed: Array  # (blocks,): whether any proposed label differs
 
 
 class Work(NamedTuple):
@@ -121,6 +122,7 @@ def new_state(
         precisions=np.ones(rows.size if student else 0),
         offsets=np.zeros(offset_shape),
         log_likelihoods=np.zeros(len(rows.tiles)),
+        changed=np.zeros(len(rows.tiles), bool),
     )
     clusters = Clusters(
         np.zeros(slots), np.zeros(slots), np.zeros((slots, matrix[0])), np.zeros((slots, *matrix))

@@ -45,8 +45,12 @@ def _propose_labels(state: State, size: int, key: int, first: int, last: int) ->
             cumulative += load(table, k * WIDTH)
             label += simd.if_less(target, cumulative, 0.0, 1.0)
         store(lanes, 0, label)
+        proposed, labels = membership.proposed[block * WIDTH :], membership.labels[block * WIDTH :]
+        changes = 0
         for lane in range(WIDTH):
-            membership.proposed[block * WIDTH + lane] = lanes[0, lane]
+            proposed[lane] = lanes[0, lane]
+            changes |= proposed[lane] ^ labels[lane]
+        membership.changed[block] = changes != 0
         store(lanes, 0, log_likelihood)
         for lane in range(state.rows.size - block * WIDTH, WIDTH):
             lanes[0, lane] = 0.0
