@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, Self
 
 from ..fits.base import Fit
+from ..fits.features import FeatureFit
 from ..fits.mixture import MixtureFit
 from .shards import is_distributed, map_rows
 
@@ -66,3 +67,19 @@ class ClusterMixtureFit(OnCluster, MixtureFit):
 
     def predict_proba(self, rows: Any = None) -> Any:
         return self._lazily("predict_proba", rows)
+
+
+class ClusterFeatureFit(OnCluster, FeatureFit):
+    """A `FeatureFit` of a Dask collection. Its rows are judged by the posterior as new ones are."""
+
+    plain = FeatureFit
+
+    @property
+    def assignments(self) -> Any:
+        return (self.probabilities > 0.5).astype(int)
+
+    def transform(self, rows: Any = None) -> Any:
+        return self._lazily("transform", rows)
+
+    def reconstruct(self, rows: Any = None) -> Any:
+        return self._lazily("reconstruct", rows)

@@ -51,6 +51,8 @@ class Source:
         What a fit needs of each draw, besides Z and the loadings, in terms of the `variables`.
     variables : list
         The other free variables on which those depend.
+    rows : int
+        The rows among which holders are counted: more than the table's, if that is a sample.
     """
 
     def __init__(self, model: pm.Model) -> None:
@@ -73,6 +75,7 @@ class Source:
         self.model, self.kind, roles, inputs = model, reading.kind, reading.roles, reading.inputs
         self.has_offset = bool(parents(model, [mean]))
         self.table, self.relation = _table(model, x)
+        self.rows = len(self.table.values)
 
         own = inputs["loadings_base"] * (roles["noise"] if reading.tied["loadings"] else 1)
         if (ratio := roles.get("loadings_ratio")) is not None and ratio.ndim:
@@ -90,7 +93,7 @@ class Source:
             "last_stick": pt.exp(roles["sticks"].min()) if "sticks" in roles else pt.constant(0.0),
         }
         self.variables: list[Any] = parents(model, self.expressions.values())
-        self.reported = [rv for rv in self.variables if rv not in roles.values()]
+        self.reported: list[Any] = [rv for rv in self.variables if rv not in roles.values()]
         self.learned = {name for name, each in self.expressions.items() if parents(model, [each])}
         self.noise_is_shared = sigma.ndim == 0
         self.slots = int(evaluate(self.z.owner.inputs[-1]))
@@ -119,7 +122,7 @@ class Source:
         counts, loadings, z, kept = _stack(records, rows)
         alignment = align_features(
             loadings,
-            counts / rows,
+            counts / self.rows,
             scale=values["noise_sd"].mean(axis=(0, 1)),
             offset=self.has_offset,
             about_half=max(0.05, 1.5 / np.sqrt(rows)) if rows > 36 else 0.25,
@@ -171,7 +174,7 @@ class Source:
         groups = {
             "posterior": xr.Dataset(posterior, coords),
             "estimate": xr.Dataset(estimate),
-            "states": xr.Dataset(states),
+            "states": xr.Dataset(states, attrs={"rows": self.rows}),
             "relation": xr.Dataset(relation),
         }
         return groups, self._notes(values["alpha"].mean(), np.mean(occupied == self.slots))
@@ -180,7 +183,7 @@ class Source:
         self, values: dict, alignment: FeatureAlignment, counts: np.ndarray, loadings: np.ndarray
     ) -> dict[str, Any]:
         by_draw, relation = ("chain", "draw"), self.relation
-        frequencies = counts / len(self.table.values)
+        frequencies = counts / self.rows
         posterior: dict[str, Any] = {
             "loadings": (
                 (*by_draw, "feature", "measure"),
@@ -211,7 +214,7 @@ class Source:
         alpha, c, discount = values["alpha"], values["concentration"], values["discount"]
         a = alpha / self.slots if self.kind == FINITE else -discount
         prior = {"a": a, "b": c + discount}
-        for name, n in (("new", len(self.table.values)), ("left_out", len(self.table.values) - 1)):
+        for name, n in (("new", self.rows), ("left_out", self.rows - 1)):
             if self.kind == FINITE:
                 rate = (self.slots - occupied) * a / (n + 1 + a)
             else:
@@ -234,7 +237,7 @@ class Source:
             )
         if self.kind != PROCESS:
             name = "beta-bernoulli" if self.kind == FINITE else "stick-breaking"
-            error = buffet.truncation_error(len(self.table.values), alpha, self.slots, name)
+            error = buffet.truncation_error(self.rows, alpha, self.slots, name)
             gap = "far from" if error > 0.5 else f"within {error:.2g} of"
             notes.append(
                 f"Truncated at {self.slots} features, the prior is {gap} the exact process in "

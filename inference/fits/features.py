@@ -168,7 +168,7 @@ class FeatureFit(Fit):
     @cached_property
     def _predictor(self) -> Predictor:
         states = {str(name): each.values for name, each in self.idata["states"].data_vars.items()}
-        return Predictor(states, len(self.table.values))
+        return Predictor(states, self.idata["states"].attrs.get("rows", len(self.table.values)))
 
     def _array(self, path: str) -> np.ndarray:
         return np.asarray(self.idata[path])

@@ -1,13 +1,18 @@
 """One call from a table to its latent features."""
 
-import os
+import json
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from pytensor.graph.basic import Variable
 
 from ...models.features.builder import DEFAULT_SLOTS, latent_features
-from ...models.table import read_table, require_memory
+from ...models.table import Table, read_table, require_memory
+from ..cluster.features import ShardedFeatureGibbs
+from ..cluster.fits import ClusterFeatureFit
+from ..cluster.shards import Shards, is_distributed
 from ..kernels.features.prior import PROCESS
 from ..steps.features import FeatureGibbs
 from ..steps.graph import Point
@@ -34,7 +39,10 @@ def fit_features(
     **options
         Those of `latent_features`, and `draws`, `tune`, `chains`, `cores`, `random_seed`,
         `progressbar` and `mp_ctx` as in `pm.sample`. Left alone, `max_features` grows until it
-        does not bind. Cores that no chain needs become threads.
+        does not bind. Cores that no chain needs become threads. `client`, a
+        `dask.distributed.Client`, runs the chains on its workers; or, if the table is a Dask
+        collection, leaves its rows there. The prior is then a truncation, by default
+        "beta-bernoulli" with room to spare for the features of a sample of the rows.
 
     Examples
     --------
@@ -44,15 +52,22 @@ def fit_features(
     2
     """
     building, sampling = split_options(options, latent_features, ("sampler", "keep_assignments"))
-    table = read_table(table)
-    slots = building.pop("max_features", None)
+    slots, shards = building.pop("max_features", None), None
+    if is_distributed(table):
+        _refuse_over_shards(sampler, keep_assignments)
+        shards, sampling = Shards(table, sampling.client), replace(sampling, client=None, cores=1)
+        building.setdefault("prior", "beta-bernoulli")
+        slots = _truncation(shards.sample, building, sampling) if slots is None else slots
+    rows = read_table(table) if shards is None else shards.sample
     grow = slots is None
     slots = DEFAULT_SLOTS if grow else slots
     while True:
-        source = Source(latent_features(table, max_features=slots, **building))
+        source = Source(latent_features(rows, max_features=slots, **building))
+        if shards is not None:
+            source.rows = int(shards.sizes.sum())
         try:
             can_grow = grow and source.kind == PROCESS and slots < _MOST_SLOTS
-            records = _sample(source, sampling, sampler, keep_assignments, can_grow)
+            records = _sample(source, sampling, sampler, keep_assignments, can_grow, shards)
             break
         except StopSampling:
             slots *= 4 if slots == DEFAULT_SLOTS else 2
@@ -63,27 +78,64 @@ def fit_features(
     }
     draws = source.untransformed(values)
     fit = FeatureFit.assemble(source, records, draws, values["loglik"], keep_assignments)
+    if shards is not None:
+        fit.idata.attrs["thali_notes"] = json.dumps([*fit.notes, shards.note()])
     for note in fit.notes:
         if "max_features" in note:
             warnings.warn(note, stacklevel=2)
     if not fit.converged:
         warnings.warn(fit.convergence.message, stacklevel=2)
-    return fit
+    return fit if shards is None else ClusterFeatureFit.of(fit, table)
+
+
+def _refuse_over_shards(sampler: str, keep_assignments: bool) -> None:
+    if keep_assignments:
+        raise ValueError(
+            "keep_assignments cannot go with a Dask collection, whose Z stays on the workers. "
+            "Use the fit's probabilities."
+        )
+    if sampler not in ("auto", "uncollapsed"):
+        raise ValueError(
+            f'sampler={sampler!r} cannot be exact over shards. Use "auto" or "uncollapsed".'
+        )
+
+
+def _truncation(sample: Table, building: dict[str, Any], sampling: Sampling) -> int:
+    """Slots for the features that the search finds in a sample, and half as many again or more."""
+    once = replace(sampling, draws=1, tune=1, chains=1, progressbar=False)
+    # These hyperpriors would bring in NUTS, and are refused later.
+    options = {name: each for name, each in building.items() if not isinstance(each, Variable)}
+    options["prior"], slots = "ibp", DEFAULT_SLOTS
+    while True:
+        model = latent_features(sample, max_features=slots, **options)
+        step = FeatureGibbs(model=model)
+        step.advise = False
+        [[found]] = run_chains(model, once, lambda _, __, stats: stats["n_features"], step=step)
+        if found < slots or slots >= _MOST_SLOTS:
+            return int(found + max(8, found // 2))
+        slots *= 4 if slots == DEFAULT_SLOTS else 2
 
 
 def _sample(
-    source: Source, sampling: Sampling, sampler: str, keep_assignments: bool, can_grow: bool
+    source: Source,
+    sampling: Sampling,
+    sampler: str,
+    keep_assignments: bool,
+    can_grow: bool,
+    shards: Shards | None,
 ) -> list[list[Record]]:
-    model, (rows, columns) = source.model, source.table.values.shape
-    cores = sampling.cores or os.cpu_count() or 1
-    threads = max(1, cores // sampling.chains)
-    # On a small table, sweeps cost less than handling a draw, and its features are less certain.
-    sweeps = int(np.clip(400_000 / (rows * (30 + columns)), 1, 8))
-    step = FeatureGibbs(model=model, sampler=sampler, sweeps=sweeps, threads=threads)
-    step.advise = False
+    model, (rows, columns), slots = source.model, source.table.values.shape, source.slots
     every = 1 if keep_assignments else kept_every(sampling.draws, rows)
+    if shards is None:
+        # On a small table, sweeps cost less than handling a draw, and features are less certain.
+        sweeps = int(np.clip(400_000 / (rows * (30 + columns)), 1, 8))
+        threads = sampling.threads(rows * columns)
+        step = FeatureGibbs(model=model, sampler=sampler, sweeps=sweeps, threads=threads)
+    else:
+        step = ShardedFeatureGibbs(model, shards, source.relation.kept, every)
+    step.advise = False
     # Half of the slots are taken to be in use.
-    each = source.slots * (12 * columns + rows * (keep_assignments / 2 + 1 / 8 / every)) + 4000
+    each = slots * (12 * columns + rows * (keep_assignments / 2 + 1 / 8 / every)) + 4000
     remedy = "Ask for fewer draws" + (
         ", or leave out keep_assignments." if keep_assignments else "."
     )
@@ -92,11 +144,16 @@ def _sample(
     names = [model.rvs_to_values[rv].name for rv in source.variables]
 
     def watch(statistics: dict[str, Any]) -> None:
-        if can_grow and statistics["n_features"] == source.slots:
+        if can_grow and statistics["n_features"] == slots:
             raise StopSampling
 
     def keep(draw: int, point: Point, statistics: dict[str, Any]) -> Record:
         others = {name: point[name] for name in names} | {"loglik": statistics["loglik"]}
-        return record(point[z], point[loadings], draw % every == 0, others)
+        if "counts" not in statistics:
+            return record(point[z], point[loadings], draw % every == 0, others)
+        # A slot may have holders on the cluster and none in the sample.
+        occupied = statistics["counts"].nonzero()[0]
+        packed = None if draw % every else np.packbits(point[z].T[occupied], axis=1)
+        return Record(statistics["counts"][occupied], point[loadings][occupied], packed, others)
 
     return run_chains(model, sampling, keep, step=step, watch=watch)

@@ -35,7 +35,7 @@ def complement(state: State, prior: Prior, rng: np.random.Generator) -> bool:
     own inverse, and needs only the sums until it is accepted.
     """
     z, gram, cross = state.z, state.gram, state.cross
-    (rows, offset), columns = z.shape, len(state.noise)
+    rows, offset, columns = state.counts[-1], z.shape[1], len(state.noise)
     slots = nonzero(state.counts, offset)
     if len(slots) == 0:
         return False
@@ -59,7 +59,7 @@ def complement(state: State, prior: Prior, rng: np.random.Generator) -> bool:
     if not accept_columns(prior, log_ratio, j, rows - m, j, rows - m, rng):
         return False
 
-    for n in range(rows):
+    for n in range(len(z)):
         z[n, j] = 1 - z[n, j]
     for other in range(offset + 1):
         gram[j, other] = gram[other, j] = gram[offset, other] - gram[j, other]

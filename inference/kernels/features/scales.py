@@ -58,7 +58,7 @@ def draw_scales(state: State, scales: Scales, greedy: bool, rng: np.random.Gener
     """
     loadings, noise, spread = state.loadings, state.noise, state.spread
     slots, columns = nonzero(state.counts, len(state.counts)), len(noise)
-    errors = _squared_errors(state, slots)
+    errors = squared_errors(state, slots)
     # For each scale: how many normals it scales, and their sum of squares at its present value.
     # The last entry collects what has no learned scale.
     number, total = np.empty(len(scales.values)), np.empty(len(scales.values))
@@ -97,7 +97,7 @@ def draw_scales(state: State, scales: Scales, greedy: bool, rng: np.random.Gener
 
 
 @helper
-def _squared_errors(state: State, slots: np.ndarray) -> np.ndarray:
+def squared_errors(state: State, slots: np.ndarray) -> np.ndarray:
     """Each column's sum of squared residuals, over its observed cells."""
     loadings, columns = state.loadings, len(state.noise)
     errors, left = np.empty(columns), np.empty(columns)
