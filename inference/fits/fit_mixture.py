@@ -71,7 +71,9 @@ def fit_mixture(
     while True:
         model = gaussian_mixture(rows, components, **of_model)
         if shards is None:
-            step = MixtureGibbs(model=model, threads=sampling.threads(rows.values.size))
+            step = MixtureGibbs(
+                model=model, repeat=True, threads=sampling.threads(rows.values.size)
+            )
         else:
             spreading = resolve(rows, of_model.get("resolution")).spreading
             step = ShardedMixtureGibbs(model, shards, spreading)

@@ -33,9 +33,11 @@ class MixtureGibbs(Step):
     model : pymc.Model, optional
     search : bool
         Whether warm-up begins by searching for the best mode, wherever the chain starts.
+    repeat : bool
+        Whether a draw on a small table is several rounds of all moves, even if the number of
+        components is given. It always is if that number is inferred.
     rounds : int, optional
-        Rounds of all moves in each draw. By default one, or more on a small table whose number of
-        components is inferred.
+        The rounds in each draw, whatever the table's size.
     split_merges : float, optional
         Attempts to split or merge in each round. By default, as many as cost about one round.
     reseats : float, optional
@@ -74,6 +76,7 @@ class MixtureGibbs(Step):
         model: pm.Model | None = None,
         *,
         search: bool = True,
+        repeat: bool = False,
         rounds: int | None = None,
         split_merges: float | None = None,
         reseats: float | None = None,
@@ -85,7 +88,7 @@ class MixtureGibbs(Step):
         keys = {role: value_name(model, rv) for role, rv in graph.owned.items()}
         self.layout = Layout(keys, *graph[2:])
         self.inputs = Inputs(model, graph.inputs)
-        self.search, self.threads = search, threads
+        self.search, self.repeat, self.threads = search, repeat, threads
         self.asked = {"rounds": rounds, "split_merges": split_merges, "reseats": reseats}
         super().__init__(model, list(graph.owned.values()), rng)
 
@@ -100,7 +103,7 @@ class MixtureGibbs(Step):
         chain = self.chain
         sampler, weights = chain.sampler, chain.sampler.weights
         if chain.schedule is None or (self.tune and self.iteration % 20 == 0):
-            chain.schedule = plan(sampler, chain.symmetric, self.asked)
+            chain.schedule = plan(sampler, chain.symmetric, self.repeat or chain.varies, self.asked)
         rounds, capped = chain.schedule.rounds, False
         for turn in range(self.iteration * rounds, (self.iteration + 1) * rounds):
             sampler.update(self.rng, stream, chain.schedule.moves(turn), 0.1 if self.tune else 0.0)

@@ -10,7 +10,7 @@ import thali
 from thali.models.mixture.resolution import resolve
 from thali.models.table import read_table
 
-pytestmark = pytest.mark.filterwarnings("ignore:The chains")
+pytestmark = pytest.mark.filterwarnings("ignore:The:UserWarning")
 GROUPS = np.repeat([0, 1, 2], [70, 50, 40])
 CORNERS = np.array([[0, 0, 0], [9, 0, 9], [0, 9, -9.0]])
 

@@ -14,7 +14,7 @@ from workloads import blobs, workload
 
 import thali
 
-pytestmark = pytest.mark.filterwarnings("ignore:The chains")
+pytestmark = pytest.mark.filterwarnings("ignore:The:UserWarning")
 SHORT = {"draws": 150, "tune": 40, "chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
 THREE = blobs(0, 240, 3, 3, 9.0)
 
@@ -118,7 +118,8 @@ def test_the_draws_do_not_depend_on_threads_and_a_step_resumes_from_its_state():
 def test_a_fit_from_pm_sample_is_that_of_fit_mixture(options):
     frame = pd.DataFrame(THREE.x, columns=list("abc"), index=np.arange(240) * 2)
     model = thali.gaussian_mixture(frame, **options)
-    idata = pm.sample(model=model, compute_convergence_checks=False, **SHORT)
+    step = thali.MixtureGibbs(model=model, repeat=True)
+    idata = pm.sample(model=model, step=step, compute_convergence_checks=False, **SHORT)
     by_hand, direct = (
         thali.MixtureFit.from_draws(model, idata, random_seed=0),
         fit(frame, **options),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .sampler import Moves, Sampler
 from .split_merge import SPLIT_SHARE
 
-# Where the number of components is inferred, cheap rounds are repeated up to this cost a draw.
+# Cheap rounds are repeated up to this cost a draw.
 _DRAW_BUDGET = 350.0
 
 
@@ -27,10 +27,11 @@ class Schedule(NamedTuple):
         )
 
 
-def plan(sampler: Sampler, symmetric: bool, asked: Mapping[str, Any]) -> Schedule:
+def plan(sampler: Sampler, symmetric: bool, repeat: bool, asked: Mapping[str, Any]) -> Schedule:
     """A schedule for the sampler as it is now. `asked` overrides the fields that are not None.
 
     Collapsed moves need components that are `symmetric`: that no row tells apart beforehand.
+    Cheap rounds are repeated if `repeat`.
     """
     state = sampler.state
     rows, (columns, band) = int(state.rows.size), state.prior.scale.shape
@@ -48,15 +49,15 @@ def plan(sampler: Sampler, symmetric: bool, asked: Mapping[str, Any]) -> Schedul
     reseats = (
         min(1.0, _DRAW_BUDGET / reseat) if can_reseat and rows < 8 * clusters * entries else 0.0
     )
-    rounds, attempts = 1, min(0.5, 0.1 * cost / attempt)
+    attempts = min(0.5, 0.1 * cost / attempt)
+    cost += reseats * reseat
     if sampler.weights is not None and sampler.weights.prior.varies:
-        cost += reseats * reseat
         small = cost < 2 * _DRAW_BUDGET and rows < 3000
         # On many rows, splits are hardly ever accepted, and the search has made the good ones.
         share = (0.5 if reseats else 1.5) if small else min(0.1, 2000 / rows)
         attempts = share * cost / attempt
-        budget = _DRAW_BUDGET * (2 if reseats else 1)
-        rounds = max(1, int(budget / (cost + attempts * attempt)))
+    budget = repeat * _DRAW_BUDGET * (2 if reseats else 1)
+    rounds = max(1, int(budget / (cost + attempts * attempt)))
     chosen = Schedule(rounds, attempts, reseats)._replace(
         **{name: value for name, value in asked.items() if value is not None}
     )
