@@ -35,7 +35,7 @@ def default_moves(rows: int, sampler: str) -> Moves:
     return both._replace(
         uncollapsed=True,
         pair_flips=True,
-        births=int(np.clip(rows / 20, 6, 60)),
+        births=int(np.clip(rows / 20, 6, 60)) + rows // 150,
         collapsed=(rows if rows <= 40 else min(12 + rows // 50, 60)) * (sampler == "auto"),
     )
 

@@ -167,9 +167,10 @@ class _Climber:
     def _candidates(self, mode: Mode) -> Iterator[np.ndarray | None]:
         """An endless run of changed copies of Z. Births come first, as they pay most often."""
         rng = self.rng
-        view = proposals.View(
-            mode.z, mode.loadings[:-1] / mode.noise, self._residuals(mode, slice(None)), self.offset
-        )
+        # Proposals amplify rounding error, so on a grid they do not depend on the data's units.
+        white = mode.loadings[:-1] / mode.noise, self._residuals(mode, slice(None))
+        loadings, left = (np.round(each * 1024) / 1024 for each in white)
+        view = proposals.View(mode.z, loadings, left, self.offset)
         for attempt in count():
             if (attempt == 0 and rng.random() < 0.7) or not mode.z.shape[1]:
                 yield proposals.birth(view, rng)

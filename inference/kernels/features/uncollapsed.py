@@ -69,7 +69,9 @@ def plan_sweep(
     weighted = np.empty(columns)
     for i in range(size, weights.shape[1]):
         weights[-2, i] = 1e9
-    start, backwards = int(rng.random() * rows), rng.random() < 0.5
+    # A climb takes no random numbers, so its length, which rounding can sway, leaves no trace.
+    key = 0 if mode == CLIMB else draw_key(rng)
+    start, backwards = int(uniform_at(key, -1) * rows), uniform_at(key, -2) < 0.5
     for i, k in enumerate(slots):
         features[i, SLOT], m = k, state.counts[k]
         if mode != SAMPLE:
@@ -101,11 +103,11 @@ def plan_sweep(
         for j in range(size * pairs):
             cosine = abs(weights[columns + j, i]) / math.sqrt(4 * weights[-2, i] * weights[-2, j])
             if j != i and cosine > _LIKE and (j > i or features[j, PARTNER] != i):
-                merit = cosine * (1 + rng.random())
+                merit = cosine * (1 + uniform_at(key, -3 - i * size - j))
                 if merit > best:
                     features[i, PARTNER], best = j, merit
     changes = np.zeros((-(-rows // BLOCK), size + 2, size + 1 + columns))
-    return Plan(features, weights, changes, draw_key(rng), mode)
+    return Plan(features, weights, changes, key, mode)
 
 
 @helper
