@@ -120,7 +120,7 @@ def test_loo_agrees_with_true_refits():
 
 
 def test_loo_ranks_fits():
-    x = workloads.features(0, 300, 10, 3).x
+    x = workloads.features(0, 300, 30, 3).x
     with pytest.warns(UserWarning, match="slots were in use"):
         fits = {"one": fit(x, max_features=1), "free": fit(x)}
     assert az.compare({name: each.loo() for name, each in fits.items()}).index[0] == "free"
