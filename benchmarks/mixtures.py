@@ -125,7 +125,7 @@ def by_bic(x):
 
 def galaxies():
     """The largest difference from Richardson & Green's table, by default and at length."""
-    for seed, draws in [(0, 1000), (1, 1000), (2, 1000), (3, 10_000)]:
+    for seed, draws in [*((seed, 1000) for seed in range(10, 18)), (0, 5000)]:
         numbers = fit_galaxies(draws=draws, random_seed=seed, **QUIET).idata.posterior[
             "n_components"
         ]

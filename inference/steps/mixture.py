@@ -34,8 +34,9 @@ class MixtureGibbs(Step):
     search : bool
         Whether warm-up begins by searching for the best mode, wherever the chain starts.
     repeat : bool
-        Whether a draw on a small table is several rounds of all moves, even if the number of
-        components is given. It always is if that number is inferred.
+        Whether to prefer better draws to faster ones, as `fit_mixture` does. A draw on a small table
+        is then several rounds of all moves even if the number of components is given, and four
+        times as many if warm-up finds the number of clusters in doubt.
     rounds : int, optional
         The rounds in each draw, whatever the table's size.
     split_merges : float, optional
@@ -102,8 +103,13 @@ class MixtureGibbs(Step):
             self._catch_up(point, changed, stream)
         chain = self.chain
         sampler, weights = chain.sampler, chain.sampler.weights
+        if self.tune:
+            chain.numbers.append(sampler.occupied)
         if chain.schedule is None or (self.tune and self.iteration % 20 == 0):
-            chain.schedule = plan(sampler, chain.symmetric, self.repeat or chain.varies, self.asked)
+            # A number of clusters that is in real doubt is the slowest thing to mix.
+            doubtful = self.repeat and self.iteration > 0 and np.std(chain.numbers[1:]) > 1
+            effort = 4 if doubtful else int(self.repeat or chain.varies)
+            chain.schedule = plan(sampler, chain.symmetric, effort, self.asked)
         rounds, capped = chain.schedule.rounds, False
         for turn in range(self.iteration * rounds, (self.iteration + 1) * rounds):
             sampler.update(self.rng, stream, chain.schedule.moves(turn), 0.1 if self.tune else 0.0)

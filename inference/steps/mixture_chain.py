@@ -76,6 +76,7 @@ class MixtureChain:
             self.order = self.known = np.zeros(0, int)
         self.sampler = Sampler(self.state, None, threads)
         self.varies = prior is not None and prior.varies
+        self.numbers: list[int] = []  # of clusters, during warm-up
         self.schedule: Schedule | None = None
         self.written: Point = {}
         self._shapes = [point[layout.keys[role]].shape for role in ("means", "factors")]

@@ -72,7 +72,7 @@ def test_a_rare_cluster_that_the_first_sample_misses_is_found():
 
 
 def test_the_galaxy_posterior_is_richardson_and_greens():
-    numbers = fit_galaxies(**SHORT | {"draws": 8000}).idata.posterior["n_components"]
+    numbers = fit_galaxies(**SHORT | {"draws": 4000, "tune": 100}).idata.posterior["n_components"]
     found = {k: float((numbers == k).mean()) for k in GALAXY_POSTERIOR}
     assert found == pytest.approx(GALAXY_POSTERIOR, abs=0.015)
 

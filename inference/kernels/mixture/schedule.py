@@ -27,11 +27,11 @@ class Schedule(NamedTuple):
         )
 
 
-def plan(sampler: Sampler, symmetric: bool, repeat: bool, asked: Mapping[str, Any]) -> Schedule:
+def plan(sampler: Sampler, symmetric: bool, effort: float, asked: Mapping[str, Any]) -> Schedule:
     """A schedule for the sampler as it is now. `asked` overrides the fields that are not None.
 
     Collapsed moves need components that are `symmetric`: that no row tells apart beforehand.
-    Cheap rounds are repeated if `repeat`.
+    Cheap rounds are repeated up to `effort` times the usual cost of a draw.
     """
     state = sampler.state
     rows, (columns, band) = int(state.rows.size), state.prior.scale.shape
@@ -56,7 +56,7 @@ def plan(sampler: Sampler, symmetric: bool, repeat: bool, asked: Mapping[str, An
         # On many rows, splits are hardly ever accepted, and the search has made the good ones.
         share = (0.5 if reseats else 1.5) if small else min(0.1, 2000 / rows)
         attempts = share * cost / attempt
-    budget = repeat * _DRAW_BUDGET * (2 if reseats else 1)
+    budget = effort * _DRAW_BUDGET * (2 if reseats else 1)
     rounds = max(1, int(budget / (cost + attempts * attempt)))
     chosen = Schedule(rounds, attempts, reseats)._replace(
         **{name: value for name, value in asked.items() if value is not None}
