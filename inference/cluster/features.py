@@ -115,14 +115,6 @@ def _start(sampler: Sampler) -> Start:
     return Start(weighted.T @ covariance, 0.5 - known @ covariance)
 
 
-def _sampled(shards: Shards) -> list[np.ndarray]:
-    """The positions, within each shard, of the rows that `Shards` took for its sample."""
-    starts, wanted = np.r_[0, shards.sizes.cumsum()], len(shards.sample.values)
-    chosen = np.sort(np.random.default_rng(0).choice(starts[-1], wanted, replace=False))
-    shares = np.split(chosen, chosen.searchsorted(starts[1:-1]))
-    return [rows - start for rows, start in zip(shares, starts, strict=False)]
-
-
 class ShardedFeatureGibbs(FeatureGibbs):
     """`FeatureGibbs` on the model of a sample, with the likelihood of every shard in its place.
 
@@ -160,7 +152,7 @@ class ShardedFeatureGibbs(FeatureGibbs):
             super()._draw(sampler, stream)
             if not self._held:
                 center = self.inputs.values.get("center")
-                arguments = self.columns, center, sampler.scales, _sampled(self.shards)
+                arguments = self.columns, center, sampler.scales, self.shards.sampled
                 self._held = self.shards.hold(make_shard, *arguments)
             self._whole, counts = _Chain(sampler, self.shards, self._held), sampler.state.counts
         else:

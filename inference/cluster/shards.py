@@ -51,6 +51,8 @@ class Shards:
         The rows of each shard. Empty partitions are left out.
     sample : Table
         The random rows that the driver holds, the same for every fit of the collection.
+    sampled : list of ndarray
+        Their positions within each shard.
     """
 
     def __init__(self, table: Any, client: Any) -> None:
@@ -75,9 +77,9 @@ class Shards:
         wanted = min(SAMPLE_ROWS, (total + 1) // 2)
         chosen = np.sort(np.random.default_rng(0).choice(total, wanted, replace=False))
         shares = np.split(chosen, chosen.searchsorted(starts[1:-1]))
+        self.sampled = [rows - start for rows, start in zip(shares, starts, strict=False)]
         tasks = [
-            self._delayed(_take)(part, rows - start)
-            for part, rows, start in zip(self._parts, shares, starts, strict=False)
+            self._delayed(_take)(*pair) for pair in zip(self._parts, self.sampled, strict=True)
         ]
         taken = self.client.compute(tasks, sync=True)
         return read_table(replace(taken[0], values=np.concatenate([each.values for each in taken])))
