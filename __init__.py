@@ -31,10 +31,10 @@ from .models.mixture.weights import WeightPrior, Weights
 __all__ = [
     "IBP",
     "BetaBernoulli",
+    "ColumnGibbs",
     "ComponentPrior",
     "ConjugateMeans",
     "DirichletProcess",
-    "ColumnGibbs",
     "FeatureFit",
     "FeatureGibbs",
     "FeatureSticks",

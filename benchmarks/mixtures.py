@@ -112,9 +112,8 @@ def real():
         if with_mclust:
             results["mclust"] = run_peer("Mclust", x)[1], run_peer("MclustHeldOut", x)[1]
         for who, (labels, density) in results.items():
-            print(
-                f"{name}, {who}: ARI {adjusted_rand_score(groups, labels):.2f}, {density.mean():.2f}"
-            )
+            score = adjusted_rand_score(groups, labels)
+            print(f"{name}, {who}: ARI {score:.2f}, log density {density.mean():.2f}")
 
 
 def by_bic(x):
@@ -131,9 +130,7 @@ def galaxies():
         ]
         found = {k: float((numbers == k).mean()) for k in GALAXY_POSTERIOR}
         worst = max(abs(found[k] - p) for k, p in GALAXY_POSTERIOR.items())
-        print(
-            f"{draws} draws: {np.round(list(found.values()), 3)}, off by {worst:.4f}, ESS {ess(numbers):.0f}"
-        )
+        print(f"{draws} draws: {np.round(list(found.values()), 3)}, off by {worst:.4f}")
 
 
 if __name__ == "__main__":

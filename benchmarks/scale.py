@@ -27,7 +27,7 @@ def seconds_a_draw(x, threads=1, draws=150):
 
 
 def em():
-    """A whole draw on blobs-large against one EM iteration of scikit-learn; and a tenth the rows."""
+    """A draw on blobs-large against one EM iteration of scikit-learn, and on a tenth the rows."""
     x, times = workload("blobs-large").x, []
     with threadpool_limits(1):
         for iterations in (1, 4):
@@ -127,16 +127,15 @@ def startup():
         "    for k in range(3):\n"
         "        chol = pm.LKJCholeskyCov(f'chol{k}', 2, 4, sd)[0]\n"
         "        parts.append(pm.MvNormal.dist(pm.Normal(f'mu{k}', size=4), chol=chol))\n"
-        "    pm.Mixture('x', pm.Dirichlet('w', [1] * 3), parts, observed=(x - x.mean()) / x.std())\n"
+        "    x = (x - x.mean()) / x.std()\n"
+        "    pm.Mixture('x', pm.Dirichlet('w', [1] * 3), parts, observed=x)\n"
         "    pm.sample(1, tune=1, chains=1, compute_convergence_checks=False)"
     )
     in_new_process(ours)
     pymc, imported, warm = (
         min(in_new_process(c)[0] for _ in range(3)) for c in ("import pymc", "import thali", ours)
     )
-    print(
-        f"import pymc {pymc:.1f} s, import thali {imported:.1f} s, and fit {warm:.1f} s: {warm / pymc:.1f}x"
-    )
+    print(f"import pymc {pymc:.1f} s, import thali {imported:.1f} s, and fit {warm:.1f} s")
     for who, code in {"thali, whole fit": ours, "stock PyMC, one draw": stock}.items():
         with tempfile.TemporaryDirectory() as cache:
             seconds, _ = in_new_process(

@@ -34,8 +34,8 @@ def read_draws(model: pm.Model, idata: xr.DataTree) -> Reading:
     weights, means, factors, tails, counts, _ = parameters(likelihood)
     if weights.ndim != 1:
         raise ValueError(
-            f"The weights of {likelihood.name!r} differ from row to row, so there is no one mixture "
-            "to describe. Align the draws with thali.diagnostics.align_mixture instead."
+            f"The weights of {likelihood.name!r} differ from row to row, so there is no one "
+            "mixture to describe. Align the draws with thali.diagnostics.align_mixture instead."
         )
     posterior = idata["posterior"].to_dataset()
     shape = posterior.sizes["chain"], posterior.sizes["draw"]

@@ -34,9 +34,9 @@ class MixtureGibbs(Step):
     search : bool
         Whether warm-up begins by searching for the best mode, wherever the chain starts.
     repeat : bool
-        Whether to prefer better draws to faster ones, as `fit_mixture` does. A draw on a small table
-        is then several rounds of all moves even if the number of components is given, and four
-        times as many if warm-up finds the number of clusters in doubt.
+        Whether to prefer better draws to faster ones, as `fit_mixture` does. A draw on a small
+        table is then several rounds of all moves even if the number of components is given, and
+        four times as many if warm-up finds the number of clusters in doubt.
     rounds : int, optional
         The rounds in each draw, whatever the table's size.
     split_merges : float, optional

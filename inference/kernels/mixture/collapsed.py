@@ -5,7 +5,7 @@ that the blocked sweep hardly moves any. Here each row is judged without itself 
 algorithm 3). It needs the conjugate prior, and a covariance for each cluster.
 
 A row x of precision u joins a cluster with odds (n - σ) evidence(with x)/evidence(without), and
-starts one with V(t + 1)/V(t) in place of n - σ. Joining adds w ddᵀ to the posterior's matrix T, with
+starts one with V(t + 1)/V(t) in place of n - σ. Joining adds w ddᵀ to the posterior's T, with
 d = x - the posterior mean and w = u(κ + U)/(κ + U + u), so a ratio needs one triangular solve. The
 whiteners hold the factors of T meanwhile: `draw_components` must come next.
 """

@@ -190,7 +190,7 @@ class Sampler:
         propose_labels(self._threaded[first], self.size, key, first, last)
 
     def gather_rest(self, rng: np.random.Generator, stream: Stream) -> None:
-        """Under an infinite prior, keep the clusters, and one component that stands for the rest."""
+        """Under an infinite prior, keep the clusters, and one component for all the rest."""
         assert self.weights is not None
         self.size = self.count(compact=True)
         shape = self.weights.law.rest(self.size)

@@ -233,7 +233,7 @@ def _add_member(state: State, part: int, row: int, copies: int) -> None:
 
 @lean
 def _refresh(state: State, part: int) -> tuple[float, float, float]:
-    """Factor a part's Student-t predictive. Return its log constant, exponent and distance scale."""
+    """Factor a part's Student-t predictive. Return its log constant, exponent and scale."""
     prior, clusters, root = state.prior, state.clusters, state.work.matrices[part + 1]
     settings, columns = prior.settings[0], len(root)
     dof = (settings.excess_dof + clusters.counts[part] - 1) * (columns if settings.spherical else 1)
