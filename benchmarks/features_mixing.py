@@ -83,7 +83,7 @@ def moves() -> None:
             without = efficiency(
                 name, lambda rows, c=change: default_moves(rows, "auto")._replace(**c)
             )
-            line += "{:11.2f}{:5.2f}".format(*np.divide(without, whole))
+            line += "{:10.2f}{:6.2f}".format(*np.divide(without, whole))
         print(line, flush=True)
 
 
