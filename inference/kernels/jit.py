@@ -52,7 +52,8 @@ class _Announcer(event.Listener):
     said = False
 
     def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__module__.startswith(__package__):
+        module = started.data["dispatcher"].py_func.__module__  # None for PyTensor's own
+        if not self.said and str(module).startswith(__package__):
             self.said = True
             logging.getLogger("thali").warning(
                 "Compiling thali's kernels. This takes up to a minute, and is cached for next time."

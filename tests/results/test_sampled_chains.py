@@ -21,7 +21,8 @@ def groups(*centers):
 def test_chains_planted_in_different_modes_are_caught(planted):
     """Two components for three even groups: the middle one can join either side."""
     model = thali.gaussian_mixture(groups(-30, 0, 30), components=2)
-    left, right = ({"means": np.array(means)} for means in ([[-15.0], [30]], [[-30.0], [15]]))
+    left = {"means": np.array([[-15.0], [30]]), "factors": np.array([[15.0], [1]])}
+    right = {"means": np.array([[-30.0], [15]]), "factors": np.array([[1.0], [15]])}
     step = thali.MixtureGibbs(model=model, search=False, split_merges=0)
     starts = [left, right if planted else left]
     idata = pm.sample(
