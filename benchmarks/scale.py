@@ -145,7 +145,8 @@ def startup():
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (em, flops, threads, cluster, memory, startup)}
+    # Memory comes first, because a new process inherits its parent's record.
+    parts = {f.__name__: f for f in (memory, em, flops, threads, cluster, startup)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     warnings.simplefilter("ignore")
