@@ -1,4 +1,8 @@
 import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -17,3 +21,11 @@ class PlainDirectories:
 
 def pytest_configure(config):
     config.pluginmanager.register(PlainDirectories())
+    if not hasattr(config, "workerinput"):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(compile_kernels, ["mixture", "features"]))
+
+
+def compile_kernels(model):
+    script = Path(__file__).with_name("compile_kernels.py")
+    subprocess.run([sys.executable, "-W", "ignore", script, model], check=True)
