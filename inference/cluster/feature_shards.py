@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.features import draw
-from ..kernels.features.scales import Scales, squared_errors
+from ..kernels.features.plan import BLOCK, SAMPLE
+from ..kernels.features.scales import Scales
 from ..kernels.features.state import State, new_state
-from ..kernels.features.uncollapsed import BLOCK, SAMPLE
-from ..kernels.jit import kernel
 from ..kernels.pinning import pin
 
 
@@ -134,7 +133,7 @@ def _sweep(shard: Shard, message: Sweep) -> None:
 def _reply(shard: Shard, message: Sweep) -> Reply:
     state, variances = shard.state, message.noise**2
     deviance = shard.scales.observed @ np.log(2 * math.pi * variances)
-    deviance += np.sum(_errors(pin(state)) / variances)
+    deviance += np.sum(draw.residual_squares(pin(state)) / variances)
     if message.checkpoint:  # fresh sums, against the drift of the updates
         draw.recount(pin(state), pin(shard.scales))
     shard.key = message.key
@@ -146,8 +145,3 @@ def _reply(shard: Shard, message: Sweep) -> Reply:
         np.packbits(state.z[shard.sampled], axis=1) if message.report else None,
         np.packbits(state.z, axis=1) if message.checkpoint else None,
     )
-
-
-@kernel
-def _errors(state: State) -> np.ndarray:
-    return squared_errors(state, np.nonzero(state.counts)[0])

@@ -12,10 +12,10 @@ import pymc as pm
 
 from ..kernels.features import draw
 from ..kernels.features.draw import Moves
+from ..kernels.features.plan import FIRST, LENGTH, SAMPLE
 from ..kernels.features.prior import PROCESS, STICKS, Prior
 from ..kernels.features.sampler import Sampler, draw_prior
 from ..kernels.features.state import new_state
-from ..kernels.features.uncollapsed import FIRST, LENGTH, SAMPLE
 from ..kernels.pinning import pin
 from ..kernels.streams import Stream, draw_seed
 from ..steps.features import FeatureGibbs

@@ -12,7 +12,7 @@ import pymc as pm
 
 from ...models.mixture.resolution import Spreading
 from ..kernels.mixture.clusters import add_clusters
-from ..kernels.mixture.density import arrange_rows
+from ..kernels.mixture.rows import arrange_rows
 from ..kernels.mixture.sampler import Sampler
 from ..kernels.mixture.state import Clusters, State, new_prior, new_state
 from ..kernels.streams import Stream, draw_seed, open_stream

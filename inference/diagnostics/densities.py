@@ -7,8 +7,9 @@ import numpy as np
 
 from ...models.mixture.draws import MixtureDraws
 from ..kernels.mixture import predict
-from ..kernels.mixture.density import aligned_zeros, arrange_rows
-from ..kernels.simd import WIDTH
+from ..kernels.mixture.rows import arrange_rows, locate_gaps
+from ..kernels.simd import WIDTH, aligned_zeros
+from ..kernels.streams import open_stream
 
 _ROWS = 4096  # at a time: they stay in cache for every draw, and pay for inverting its factors
 _MOST_DRAWS_OF_GAPS = 400
@@ -122,20 +123,27 @@ class Densities(NamedTuple):
         result = values.copy()
         gapped = np.flatnonzero(np.isnan(values).any(axis=1))
         for work, places in self._blocks(values[gapped]):
-            sums = np.zeros((len(places), values.shape[1]))
+            sums = np.zeros(work.rows.gap_columns.shape)
             predict.add_conditional_means(work, self.mixtures, sums)
-            result[gapped[places]] = sums / self.length + self.mixtures.origin
+            at, place, column = locate_gaps(work.rows)
+            means = sums.ravel()[at] / self.length + self.mixtures.origin[column]
+            result[gapped[places[place]], column] = means
         return result
 
     def draw_gaps(self, values: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         """(n, gap): draws of the gaps in row-major order, for rows that all have some."""
         used = min(n, self.length, _MOST_DRAWS_OF_GAPS)
         chosen = self.take(rng.choice(self.length, used, replace=False))
-        firsts = np.r_[0, np.cumsum(np.isnan(values).sum(axis=1))]
-        result = np.empty((used, -(-n // used), firsts[-1]))
+        numbers = np.isnan(values).cumsum().reshape(values.shape) - 1
+        result, stream = np.empty((numbers[-1, -1] + 1, n)), open_stream(rng)
         for work, places in self._blocks(values):
-            predict.draw_gaps(work, chosen.mixtures, rng, firsts[places], result)
-        return result.reshape(-1, firsts[-1])[:n]
+            drawn = np.empty((used, -(-n // used), *work.rows.gap_columns.shape))
+            predict.draw_gaps(work, chosen.mixtures, stream, drawn)
+            at, place, column = locate_gaps(work.rows)
+            by_gap = drawn.reshape(-1, drawn[0, 0].size)[:n].T[at]
+            by_gap += self.mixtures.origin[column, None]
+            result[numbers[places[place], column]] = by_gap
+        return result.T
 
     def simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Rows from the mixtures' mean density."""

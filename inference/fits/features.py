@@ -240,9 +240,12 @@ class FeatureFit(Fit):
         draws = self._predictor.draws(x, which if self._is_fitted(rows) else None, n, rng)
         if not len(self._relation.derived):
             return draws
-        tables = np.repeat(x[None], n, axis=0)
-        tables[:, np.isnan(x)] = draws
-        return self._relation.complete(given, tables, self._noise)[:, np.isnan(given)]
+        parts = []
+        for some in np.array_split(draws, -(-n * given.size // 4_000_000)):
+            tables = np.repeat(x[None], len(some), axis=0)
+            tables[:, np.isnan(x)] = some
+            parts.append(self._relation.complete(given, tables, self._noise)[:, np.isnan(given)])
+        return np.concatenate(parts)
 
     def _log_likelihood(self, which: np.ndarray) -> np.ndarray:
         return self._predictor.left_out(self._modelled(self.table.values[which]), which)

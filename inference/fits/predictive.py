@@ -2,7 +2,6 @@
 
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from ...models.table import Table, require_memory
 Seed = int | np.random.Generator | None
 
 _INTERVAL_DRAWS = 2000
-_BLOCK = 8_000_000  # numbers held at a time when each row needs one for every draw
+_BLOCK = 4_000_000  # numbers held at a time
 
 
 class Predictive(ABC):
@@ -33,7 +32,7 @@ class Predictive(ABC):
         """The table with each gap filled by its posterior mean."""
         new = self._rows(rows)
         filled = new.values.copy()
-        for which in _blocks_with_gaps(new, _BLOCK):
+        for which in _blocks_with_gaps(new, 0):
             block = filled[which]
             filled[which] = np.where(np.isnan(block), self._fill_mean(new, which), block)
         return new.like(filled)
@@ -48,10 +47,10 @@ class Predictive(ABC):
         levels = self._levels(prob)
         new, rng = self._rows(rows), np.random.default_rng(random_seed)
         ends = np.repeat(new.values[None], 2, axis=0)
-        for which in _blocks_with_gaps(new, _BLOCK // _INTERVAL_DRAWS):
+        for which in _blocks_with_gaps(new, _INTERVAL_DRAWS):
             draws = self._fill_draws(new, which, _INTERVAL_DRAWS, rng)
             row, column = np.nonzero(np.isnan(new.values[which]))
-            ends[:, which[row], column] = np.quantile(draws, levels, axis=0)
+            ends[:, which[row], column] = _quantiles(draws, levels)
         return new.like(ends[0]), new.like(ends[1])
 
     def impute_draws(self, rows: Any = None, n: int = 5, random_seed: Seed = None) -> list[Any]:
@@ -105,8 +104,16 @@ def whole_number(n: Any, name: str = "n") -> int:
     return int(n)
 
 
-def _blocks_with_gaps(rows: Table, cells: int) -> Iterator[np.ndarray]:
-    which = np.flatnonzero(np.isnan(rows.values).any(axis=1))
-    size = max(1, cells // len(rows.columns))
-    for start in range(0, len(which), size):
-        yield which[start : start + size]
+def _blocks_with_gaps(rows: Table, draws: int) -> list[np.ndarray]:
+    """The rows that have gaps, in blocks whose cells and draws of each gap are few enough."""
+    gaps = np.isnan(rows.values).sum(axis=1)
+    which = np.flatnonzero(gaps)
+    blocks = np.cumsum(len(rows.columns) + draws * gaps[which]) // _BLOCK
+    return np.split(which, np.flatnonzero(np.diff(blocks)) + 1) if len(which) else []
+
+
+def _quantiles(draws: np.ndarray, levels: list[float]) -> np.ndarray:
+    """Of each column. Sorting is vectorised, and so quicker than `np.quantile`'s selection."""
+    ordered = np.ascontiguousarray(draws.T)
+    ordered.sort()
+    return ordered[:, np.rint(np.multiply(levels, len(draws) - 1)).astype(int)].T

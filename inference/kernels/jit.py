@@ -1,12 +1,20 @@
-"""How every kernel is compiled."""
+"""How every kernel is compiled.
 
+Python calls *kernels*, and kernels call *helpers*. Either is *lean* if it allocates nothing and
+returns no array. It is then compiled without reference counting, which on a tuple of arrays costs
+more than the arithmetic of a small matrix, and takes long to compile.
+"""
+
+import hashlib
 import logging
+import sys
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
-from numba.extending import register_jitable
+from numba.core import caching, event, registry, types
 
 # Not full `fastmath`: that assumes no NaN or infinity, which gaps and empty components produce.
 _OPTIONS: dict[str, Any] = {
@@ -18,32 +26,57 @@ _OPTIONS: dict[str, Any] = {
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
-    compiled: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-    return compiled
+    return _cached(function, lean=False)
+
+
+def lean_kernel[F: Callable[..., Any]](function: F) -> F:
+    return _cached(function, lean=True)
 
 
 def helper[F: Callable[..., Any]](function: F) -> F:
-    """Compile a function that kernels call. Called from Python, it runs as plain Python."""
-    return register_jitable(**_OPTIONS)(function)
-
-
-def inlined[F: Callable[..., Any]](function: F) -> F:
-    """As `helper`, for a small function in a hot loop, where a call would cost more than it."""
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    """Compile a function that only compiled code calls."""
+    return _Helper(function, lean=False, inline=False)
 
 
 def lean[F: Callable[..., Any]](function: F) -> F:
-    """As `helper`, for a function that allocates nothing and returns no array.
-
-    It is compiled without reference counting, which on a tuple of arrays costs more than the
-    arithmetic of a small matrix, and takes long to compile.
-    """
-    return register_jitable(_nrt=False, **_OPTIONS)(function)
+    return _Helper(function, lean=True, inline=False)
 
 
-def lean_inlined[F: Callable[..., Any]](function: F) -> F:
-    """Both `lean` and `inlined`."""
-    return register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function)
+def inlined[F: Callable[..., Any]](function: F) -> F:
+    """As `lean`, for a small function in a hot loop, where a call would cost more than it."""
+    return _Helper(function, lean=True, inline=True)
+
+
+def _cached(function: Any, lean: bool) -> Any:
+    compiled: Any = numba.njit(cache=True, nogil=True, _nrt=not lean, **_OPTIONS)(function)
+    # Numba would watch the kernel's own file only, and after an upgrade run its old helpers.
+    source = Path(function.__code__.co_filename)
+    store, digest = compiled._cache, _digest(source.parent)
+    name = f"{source.stem}.{function.__name__}-{digest}-{sys.implementation.cache_tag}"
+    store._cache_file = caching.IndexDataCacheFile(store.cache_path, name, digest)
+    return compiled
+
+
+@cache
+def _digest(folder: Path) -> str:
+    """A hash of all that a folder's kernels can call: its files, and those beside this one."""
+    files = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+
+
+class _Helper(registry.CPUDispatcher):
+    """Compiled once, where `register_jitable` would compile it again for each kind of caller."""
+
+    def __init__(self, function: Any, lean: bool, inline: bool) -> None:
+        own = {"no_cpython_wrapper": True, "_nrt": not lean, "forceinline": inline}
+        super().__init__(function, targetoptions={"nopython": True, **_OPTIONS, **own})
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """A constant argument gets no version of its own."""
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+    def __call__(self, *arguments: Any) -> Any:
+        raise TypeError(f"Only kernels can call {self.py_func.__name__}.")
 
 
 class _Announcer(event.Listener):

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import kernel
-
-type Array = np.ndarray
+from .triangular import Array
 
 
 class Items(NamedTuple):

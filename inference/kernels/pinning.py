@@ -29,14 +29,15 @@ def pin[T](value: T) -> T:
 
     It is for kernels only, and cannot be pickled.
     """
-    stand_in: Any = _Pinned(*_hold(value))
+    stand_in: Any = _Pinned(value)
     return stand_in
 
 
 class _Pinned:
-    def __init__(self, owner: Any, address: int) -> None:
-        self.owner, self.address = owner, address
-        self._numba_type_ = _pointer_to(owner._type)
+    def __init__(self, value: Any) -> None:
+        self.value = value  # Numba's copy would not keep a Generator alive
+        self.owner, self.address = _hold(value)
+        self._numba_type_ = _pointer_to(self.owner._type)
 
 
 @structref.register

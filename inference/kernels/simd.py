@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
@@ -72,6 +73,13 @@ _define_operator((operator.mul, operator.imul), "fmul")
 _define_operator((operator.truediv, operator.itruediv), "fdiv")
 
 
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    room = np.zeros(math.prod(shape) + 8)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + math.prod(shape)].reshape(shape)
+
+
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     return builder.bitcast(builder.gep(data, [arguments[1]]), _DOUBLES.as_pointer())
@@ -124,6 +132,15 @@ def total(_: Any, value: Any) -> Any:
         return builder.call(reduce, [ir.DoubleType()(0.0), vector], fastmath=["reassoc"])
 
     return types.float64(_LANES), _lowering(emit)
+
+
+@intrinsic
+def sqrt(_: Any, value: Any) -> Any:
+    def emit(builder: Any, vector: Any) -> Any:
+        kind, name = ir.FunctionType(_DOUBLES, [_DOUBLES]), f"llvm.sqrt.v{WIDTH}f64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [vector])
+
+    return _LANES(_LANES), _lowering(emit)
 
 
 # Adding this to a small number rounds it to a whole one, and leaves that in the lowest bits.

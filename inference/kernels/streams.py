@@ -1,49 +1,35 @@
 """Random numbers for kernels."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.experimental import structref
 
-from .jit import helper, inlined, kernel
-
-
-@structref.register
-class _StreamType(types.StructRef):
-    pass
+from .jit import inlined, lean, lean_kernel
+from .pinning import pin
 
 
-class Stream(structref.StructRefProxy):
-    """A Generator that is cheap to pass to a kernel, which finds it as `stream.rng`.
+class Stream(NamedTuple):
+    """A Generator that is cheap to pass to a kernel, once `open_stream` has pinned it.
 
-    Numba takes a Generator apart at every call, for about 8 µs; a stream is one pointer. It
-    shares the Generator's state, cannot be pickled, and is made by `open_stream`.
+    Numba takes a bare Generator apart at every call, for about 8 µs.
     """
 
     rng: np.random.Generator
 
 
-structref.define_boxing(_StreamType, Stream)
-_STREAM = _StreamType([("rng", types.NumPyRandomGeneratorType("NumPyRandomGeneratorType"))])
-
-
-@kernel
 def open_stream(rng: np.random.Generator) -> Stream:
-    """Wrap a Generator. The caller keeps the Generator alive for as long as the stream."""
-    stream: Any = structref.new(_STREAM)  # type: ignore[call-arg]
-    stream.rng = rng
-    return stream
+    """A stream that shares the Generator's state. It cannot be pickled."""
+    return pin(Stream(rng))
 
 
-@helper
+@lean
 def draw_key(rng: np.random.Generator) -> int:
     """A fresh key for `uniform_at`."""
     return int(rng.random() * 2.0**53)
 
 
-@kernel
+@lean_kernel
 def draw_seed(stream: Stream) -> int:
     """`draw_key`, for Python."""
     return draw_key(stream.rng)
@@ -63,7 +49,22 @@ def uniform_at(key: int, position: int) -> float:
     return float(np.int64(bits >> np.uint64(11))) * 2.0**-53
 
 
-@helper
+@inlined
+def normal_at(key: int) -> float:
+    """A standard normal from the sequence named by `key`: Kinderman & Monahan's ratio of uniforms.
+
+    The first test is a tangent to the second, and spares most logarithms.
+    """
+    position = 0
+    while True:
+        u = 1.0 - uniform_at(key, position)
+        x = math.sqrt(8 / math.e) * (uniform_at(key, position + 1) - 0.5) / u
+        if x * x <= 5 - 4 * math.exp(0.25) * u or x * x <= -4 * math.log(u):
+            return x
+        position += 2
+
+
+@lean
 def draw_log_gamma(rng: np.random.Generator, shape: float) -> float:
     """The logarithm of a Gamma(shape, 1) draw, without underflow when the shape is small."""
     if shape >= 1.0:
@@ -71,7 +72,7 @@ def draw_log_gamma(rng: np.random.Generator, shape: float) -> float:
     return math.log(rng.standard_gamma(shape + 1.0)) + math.log(1.0 - rng.random()) / shape
 
 
-@helper
+@lean
 def draw_gamma_above(rng: np.random.Generator, shape: float, lower: float) -> float:
     """A Gamma(shape, 1) draw conditioned to exceed `lower`.
 
@@ -91,7 +92,7 @@ def draw_gamma_above(rng: np.random.Generator, shape: float, lower: float) -> fl
             return lower + excess
 
 
-@helper
+@lean
 def accept(rng: np.random.Generator, log_ratio: float) -> bool:
     """The Metropolis-Hastings decision. A NaN ratio is rejected."""
     return math.log(1.0 - rng.random()) < log_ratio

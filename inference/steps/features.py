@@ -10,11 +10,11 @@ from threadpoolctl import threadpool_limits
 
 from ..kernels.features.draw import Moves
 from ..kernels.features.loadings import columns_share_a_factor
+from ..kernels.features.plan import HOLD
 from ..kernels.features.sampler import Chain, Sampler, default_moves
 from ..kernels.features.scales import Scales
 from ..kernels.features.search import search
 from ..kernels.features.state import State, new_state
-from ..kernels.features.uncollapsed import HOLD
 from ..kernels.streams import Stream
 from .base import register
 from .feature_base import FeatureStep

@@ -10,8 +10,8 @@ from ...models.mixture.covariance import Covariance
 from ...models.mixture.finite import FixedNumber
 from ...models.mixture.weights import WeightPrior
 from ...models.table import require_memory
-from ..kernels.mixture.density import arrange_rows, tile
 from ..kernels.mixture.packing import read_components, read_scale, write_components, write_simplex
+from ..kernels.mixture.rows import arrange_rows, tile
 from ..kernels.mixture.sampler import Sampler, WeightModel
 from ..kernels.mixture.schedule import Schedule
 from ..kernels.mixture.search import Data, search

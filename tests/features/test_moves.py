@@ -9,11 +9,11 @@ from harness import assert_frequencies, assert_invariant, assert_means
 from scipy import special
 
 from thali.inference.kernels.features.draw import Moves
+from thali.inference.kernels.features.plan import BLOCK
 from thali.inference.kernels.features.prior import FINITE, PROCESS, STICKS, Prior
 from thali.inference.kernels.features.sampler import Chain, Sampler, default_moves
 from thali.inference.kernels.features.scales import Scales
 from thali.inference.kernels.features.state import new_state
-from thali.inference.kernels.features.uncollapsed import BLOCK
 from thali.inference.kernels.streams import open_stream
 from thali.models.features import buffet
 from thali.models.features.likelihood import scale_quantile

@@ -69,7 +69,8 @@ def test_the_step_samples_the_posterior_of_the_partition(name, others):
 
 
 def split_merge(*arguments):
-    split_or_merge(*arguments, 10)
+    for _ in range(10):
+        split_or_merge(*arguments)
 
 
 def alone(move, options, x, summarize):

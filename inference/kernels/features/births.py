@@ -6,7 +6,7 @@ import numpy as np
 
 from ..jit import helper, lean
 from .prior import Prior, accept_columns, birth_odds
-from .state import State, pick_empty, residual, tally_row
+from .state import State, is_seen, pick_empty, residual, tally_row
 
 
 @helper
@@ -65,7 +65,7 @@ def _log_gain(state: State, n: int, slot: int, left: np.ndarray, variance: np.nd
                 variance[d] += spread[k, d] ** 2 * (k != slot)
     gain, growth = 0.0, 1.0
     for d in range(columns):
-        if not state.gappy[n] or state.seen[n, d]:
+        if is_seen(state, n, d):
             more = spread[slot, d] ** 2
             gain += left[d] ** 2 * more / (variance[d] * (variance[d] + more))
             growth *= 1 + more / variance[d]
@@ -88,7 +88,7 @@ def _draw_own(
                 for d in range(len(left) * (z[n, later] and counts[later] == 1)):
                     variance[d] += spread[later, d] ** 2
             for d in range(len(left)):
-                seen = not state.gappy[n] or state.seen[n, d]
+                seen = is_seen(state, n, d)
                 share = seen * min(spread[k, d] ** 2 / variance[d], 1.0)
                 deviation = spread[k, d] * math.sqrt(1 - share) * rng.standard_normal()
                 state.loadings[k, d] = share * left[d] + deviation

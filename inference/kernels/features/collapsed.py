@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 
+from .. import triangular as tri
 from ..jit import helper, inlined, lean
 from ..streams import accept
-from .linalg import cholesky, solve_lower, solve_upper
 from .loadings import whitened_system
 from .prior import Prior, accept_columns, birth_odds, cell_log_odds
-from .state import State, nonzero, pick_empty, tally_row
+from .state import State, gaps_of, is_seen, nonzero, pick_empty, tally_row
 
 _REFRESH = 256  # rows between fresh factorisations, against the drift of the updates
 _ILL_CONDITIONED = 1e5  # a change of variance that a rank-one update would lose digits over
@@ -47,7 +47,7 @@ def sweep_collapsed(state: State, prior: Prior, visits: int, rng: np.random.Gene
 
             cells = error = 0.0
             for d in range(columns):
-                seen[d] = not state.gappy[n] or state.seen[n, d]
+                seen[d] = is_seen(state, n, d)
                 cells += seen[d]
                 error += seen[d] * left[d] ** 2
             score, own = _log_density(cells, error, variance), 0
@@ -80,11 +80,10 @@ def sweep_collapsed(state: State, prior: Prior, visits: int, rng: np.random.Gene
                 if accept_columns(prior, log_ratio, k, m, k, m, rng):
                     z[n, k], variance, fresh = m, new_variance, False
 
-            for d in range(columns * state.gappy[n]):
-                if not seen[d]:
-                    new = math.sqrt(variance) * rng.standard_normal()
-                    x[n, d] += (new - left[d]) * noise[d]
-                    left[d] = new
+            for d in state.gap_columns[gaps_of(state, n)]:
+                new = math.sqrt(variance) * rng.standard_normal()
+                x[n, d] += (new - left[d]) * noise[d]
+                left[d] = new
             tally_row(state, n, 1, held)
             fresh = fresh and variance < _ILL_CONDITIONED and visit % _REFRESH != 0
             if fresh:
@@ -122,13 +121,13 @@ def _log_density(cells: float, error: float, variance: float) -> float:
 @helper
 def _posterior(state: State, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     factor, mean = whitened_system(state, slots, 0, len(state.noise))
-    cholesky(factor)
+    tri.cholesky(factor, len(slots))
     covariance = np.zeros((len(slots), len(slots)))
     for i in range(len(slots)):
         covariance[i, i] = 1.0
     for right_side in (mean, covariance):
-        solve_lower(factor, right_side)
-        solve_upper(factor, right_side)
+        tri.solve_columns(factor, right_side)
+        tri.solve_columns_transposed(factor, right_side)
     return mean, covariance
 
 

@@ -10,10 +10,11 @@ from .births import births_and_deaths
 from .collapsed import sweep_collapsed
 from .columns import MERGE, REALLOCATE, SPLIT, complement, regroup
 from .loadings import draw_loadings
+from .plan import SAMPLE, Plan, apply_changes, plan_sweep
 from .prior import Prior
-from .scales import Scales, apply_scales, draw_scales
-from .state import State, tally_row
-from .uncollapsed import SAMPLE, Plan, apply_changes, plan_sweep, sweep_block
+from .scales import Scales, apply_scales, draw_scales, squared_errors
+from .state import State, nonzero, tally_row
+from .uncollapsed import new_work, sweep_block
 
 
 class Moves(NamedTuple):
@@ -53,8 +54,9 @@ def before_sweep(
 
 @kernel
 def sweep_blocks(state: State, plan: tuple, first: int, last: int) -> None:
+    work = new_work(Plan(*plan))
     for block in range(first, last):
-        sweep_block(state, Plan(*plan), block)
+        sweep_block(state, Plan(*plan), work, block)
 
 
 @kernel
@@ -88,6 +90,12 @@ def draw_parameters(
     """
     penalty = draw_loadings(state, scales.observed, greedy, stream.rng)
     return draw_scales(state, scales, greedy, stream.rng), penalty
+
+
+@kernel
+def residual_squares(state: State) -> np.ndarray:
+    """Each column's sum of squared residuals, over its observed cells."""
+    return squared_errors(state, nonzero(state.counts, len(state.counts)))
 
 
 @kernel

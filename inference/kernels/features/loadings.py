@@ -8,12 +8,12 @@ import math
 
 import numpy as np
 
-from ..jit import helper
-from .linalg import cholesky, solve_lower, solve_upper
+from .. import triangular as tri
+from ..jit import helper, lean_kernel
 from .state import State, nonzero
 
 
-@helper
+@lean_kernel
 def columns_share_a_factor(spread: np.ndarray, noise: np.ndarray, slots: np.ndarray) -> bool:
     """Whether each slot's ratio of loading scale to noise is the same in every column."""
     differences = 0
@@ -61,12 +61,13 @@ def draw_loadings(
         precision, b = whitened_system(state, slots, first, last)
         if group >= whole:
             _remove_gaps(state, slots, first, precision, b)
-        log_determinant = cholesky(precision)
-        solve_lower(precision, b)
+        tri.cholesky(precision, len(slots))
+        log_determinant = tri.log_diagonal(precision, len(slots))
+        tri.solve_columns(precision, b)
         for i in range(0 if greedy else len(slots)):
             for d in range(last - first):
                 b[i, d] += rng.standard_normal()
-        solve_upper(precision, b)
+        tri.solve_columns_transposed(precision, b)
         for i, k in enumerate(slots):
             log_determinant += math.log(state.spread[k, first] / state.noise[first])
             for d in range(first, last):

@@ -10,14 +10,18 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit, log_expit
 
-from ..jit import helper, kernel, lean
+from .. import triangular as tri
+from ..jit import inlined, lean, lean_kernel
+from ..pinning import pin
 from ..streams import uniform_at
-from .linalg import cholesky
 
 # A level that seems to add less than this share is skipped at random, and weighted up if it is not.
+# It then gets fewer particles too: under much noise, a row would use them all.
 _SLIGHT = 0.02
 _LEAST_CHANCE = 0.005
+_FEWEST_PARTICLES = 4
 
 
 class Buffet(NamedTuple):
@@ -48,143 +52,218 @@ class _Particles(NamedTuple):
     children: np.ndarray
 
 
-@kernel
+class _Levels(NamedTuple):
+    """What rows share under each level of noise, worked out when one first needs it."""
+
+    precisions: np.ndarray  # (J, D)
+    log_scales: np.ndarray  # (J, D): log 2πσ²
+    grams: np.ndarray  # (J, K, K): the precision of z, were it normal and the row complete
+    factors: np.ndarray  # (J + 1, K, K): its Cholesky factor; the last is for a row with gaps
+    ready: np.ndarray  # (J,)
+
+
+class _Row(NamedTuple):
+    y: np.ndarray  # (D,): zero in the gaps
+    seen: np.ndarray  # (D,): 1 or 0
+    weighted: np.ndarray  # (D,): scratch
+    left: np.ndarray  # (D,): what its best pattern so far leaves
+    prior: np.ndarray  # (K, 2): each bit's log prior, less that of its stand-in
+    target: np.ndarray  # (K,)
+
+
+class Sums(NamedTuple):
+    """For each row: log density, each feature's probability, and a draw of pattern and level."""
+
+    log_density: np.ndarray
+    marginals: np.ndarray
+    patterns: np.ndarray
+    levels: np.ndarray
+
+
 def integrate_rows(
     x: np.ndarray, held: np.ndarray, buffet: Buffet, particles: int, keys: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+) -> Sums:
     """For each row of `x`, which is less the offset and may have gaps, and of `held` (n, K).
 
     A row's random numbers come from its entry of `keys` alone.
-
-    Returns the log density (n,), each feature's probability (n, K), and one draw of the pattern
-    (n, K) and of the level (n,).
     """
-    loadings, variances = buffet.loadings, buffet.variances
-    (rows, columns), size, levels = x.shape, len(loadings), len(variances)
-    density, marginals = np.empty(rows), np.zeros((rows, size))
-    patterns, drawn_levels = np.zeros((rows, size), np.int8), np.zeros(rows, np.int64)
+    (rows, columns), size, count = x.shape, len(buffet.loadings), len(buffet.variances)
+    # The stand-in for a feature is N(mean, spread), wide enough to allow a rare one.
+    mean = expit(buffet.log_odds[0])
+    spread = 0.05 + 0.8 * mean * (1 - mean)
+    log_prior = np.stack([log_expit(-buffet.log_odds), log_expit(buffet.log_odds)], axis=2)
+    log_prior[..., 1] += (0.5 - mean) / spread
+    levels = _Levels(
+        1 / buffet.variances,
+        np.log(2 * np.pi * buffet.variances),
+        np.tile(np.diag(1 / spread), (count, 1, 1)),
+        np.empty((count + 1, size, size)),
+        np.zeros(count, bool),
+    )
     swarm = _Particles(
         np.empty((2, particles + 2, size), np.int8),
         np.empty((2, particles + 2, size)),
         np.empty(particles + 2),
         np.empty(2 * particles + 4),
     )
-    # The stand-in for a feature is N(mean, spread), wide enough to allow a rare one.
-    mean, spread, log_prior = np.empty(size), np.empty(size), np.empty((2, size, 2))
-    for k in range(size):
-        mean[k] = 1 / (1 + math.exp(-buffet.log_odds[0, k]))
-        spread[k] = 0.05 + 0.8 * mean[k] * (1 - mean[k])
-        for was in range(2):
-            odds = buffet.log_odds[was, k]
-            log_prior[was, k, 0] = -math.log1p(math.exp(odds))
-            log_prior[was, k, 1] = odds + log_prior[was, k, 0] + (0.5 - mean[k]) / spread[k]
-    precisions, log_scales = np.empty((levels, columns)), np.empty((levels, columns))
-    for j in range(levels):
-        for d in range(columns):
-            precisions[j, d] = 1 / variances[j, d]
-            log_scales[j, d] = math.log(2 * math.pi * variances[j, d])
-    # Complete rows share each level's factor. The last place is for a row with gaps.
-    factors, ready = np.empty((levels + 1, size, size)), np.zeros(levels + 1, np.bool_)
-    y, seen, weight, left = np.empty((4, columns))
-    target, prior = np.empty(size), np.empty((size, 2))
+    row = _Row(*np.empty((4, columns)), np.empty((size, 2)), np.empty(size))
+    sums = Sums(
+        np.empty(rows), np.zeros((rows, size)), np.zeros((rows, size), np.int8), np.zeros(rows, int)
+    )
+    by_column = np.ascontiguousarray(buffet.loadings.T)
+    model = _Model(buffet.loadings, by_column, buffet.log_weights, mean / spread, log_prior, levels)
+    _integrate(pin(_Job(x, held, keys, model, row, swarm, sums)))
+    return sums
 
-    for n in range(rows):
-        gaps = 0
-        for d in range(columns):
-            seen[d] = not math.isnan(x[n, d])
-            y[d] = x[n, d] if seen[d] else 0.0
-            gaps += 1 - int(seen[d])
-        for k in range(size):
-            prior[k, 0], prior[k, 1] = log_prior[held[n, k], k, 0], log_prior[held[n, k], k, 1]
+
+class _Model(NamedTuple):
+    loadings: np.ndarray  # (K, D)
+    by_column: np.ndarray  # (D, K): their transpose
+    log_weights: np.ndarray  # (J,)
+    pulls: np.ndarray  # (K,): each stand-in's mean over its variance
+    log_prior: np.ndarray  # (2, K, 2): `_Row.prior`, by whether the row held the feature
+    levels: _Levels
+
+
+class _Job(NamedTuple):
+    x: np.ndarray
+    held: np.ndarray
+    keys: np.ndarray
+    model: _Model
+    row: _Row
+    swarm: _Particles
+    sums: Sums
+
+
+@lean_kernel
+def _integrate(job: _Job) -> None:
+    model, row, size = job.model, job.row, len(job.row.target)
+    for n, key in enumerate(job.keys):
+        complete = _read(job, n)
         total, at_best = -math.inf, 0.0
-        for j in range(levels):
-            log_weight = buffet.log_weights[j]
+        for j in range(len(model.log_weights)):
+            log_weight, position = model.log_weights[j], j * (size + 2)
+            limit = len(job.swarm.weights) - 2
             if j:
-                guess = log_weight + at_best - total
-                for d in range(columns):
-                    guess -= 0.5 * seen[d] * (log_scales[j, d] + left[d] ** 2 * precisions[j, d])
-                chance = min(math.exp(min(guess, 0.0)) / _SLIGHT + _LEAST_CHANCE, 1.0)
-                if uniform_at(keys[n], j * (size + 2) + size + 1) >= chance:
-                    continue
-                log_weight -= math.log(chance)
-            score, place = log_weight, levels if gaps else j
-            for d in range(columns):
-                weight[d] = seen[d] * precisions[j, d]
-                score -= 0.5 * (seen[d] * log_scales[j, d] + weight[d] * y[d] ** 2)
-            factor = factors[place]
-            if gaps or not ready[place]:
-                _factorise(loadings, weight, spread, factor)
-                ready[place] = True
-            for k in range(size):
-                value = mean[k] / spread[k]
-                for d in range(columns):
-                    value += loadings[k, d] * weight[d] * y[d]
-                for i in range(k):
-                    value -= factor[k, i] * target[i]
-                target[k] = value / factor[k, k]
-                score += 0.5 * target[k] ** 2
-            log_sum, alive = _filter(factor, target, prior, swarm, keys[n], j * (size + 2))
-            score += log_sum
+                guess = log_weight + at_best - total + _log_noise(job, j, row.left)
+                chance = _LEAST_CHANCE + (math.exp(min(guess, 0.0)) / _SLIGHT if guess > -30 else 0)
+                if chance < 1:
+                    if uniform_at(key, position + size + 1) >= chance:
+                        continue
+                    log_weight -= math.log(chance)
+                    limit = min(limit, max(int(limit * chance), _FEWEST_PARTICLES))
+            factor = model.levels.factors[_factorize(job, j, complete)]
+            score = _log_noise(job, j, row.y) + _aim(job, j, factor)
+            log_sum, alive = _filter(job, factor, limit, key, position)
+            score += log_weight + log_sum
 
             total = max(total, score) + math.log1p(math.exp(-abs(total - score)))
-            share, bits, best = math.exp(score - total), swarm.bits[size % 2], 0
-            for k in range(size):
-                marginals[n, k] *= 1 - share
-            u = uniform_at(keys[n], j * (size + 2) + size)
-            for p in range(alive):
-                mass = share * swarm.weights[p]
-                best = p if swarm.weights[p] > swarm.weights[best] else best
-                for k in range(size):
-                    marginals[n, k] += mass * bits[p, k]
-                    patterns[n, k] = bits[p, k] if 0 <= u < mass else patterns[n, k]
-                drawn_levels[n] = j if 0 <= u < mass else drawn_levels[n]
-                u -= mass
+            share = math.exp(score - total)
+            if _tally(job, n, alive, share, uniform_at(key, position + size)):
+                job.sums.levels[n] = j
             if share > 0.5:
-                at_best = score - log_weight
-                for d in range(columns):
-                    left[d] = y[d]
-                for k in range(size):
-                    for d in range(columns * bits[best, k]):
-                        left[d] -= loadings[k, d]
-                for d in range(columns):
-                    at_best += 0.5 * (seen[d] * log_scales[j, d] + weight[d] * left[d] ** 2)
-        density[n] = total
-    return density, marginals, patterns, drawn_levels
+                _leave_best(job, alive)
+                at_best = score - log_weight - _log_noise(job, j, row.left)
+        job.sums.log_density[n] = total
 
 
-@helper
-def _factorise(
-    loadings: np.ndarray, weight: np.ndarray, spread: np.ndarray, out: np.ndarray
-) -> None:
-    """The Cholesky factor of the precision of z, were it normal."""
-    weighted = np.empty(len(weight))
-    for i in range(len(loadings)):
-        for d in range(len(weight)):
-            weighted[d] = loadings[i, d] * weight[d]
-        for j in range(i + 1):
-            total = 0.0
-            for d in range(len(weight)):
-                total += weighted[d] * loadings[j, d]
-            out[i, j] = total
-        out[i, i] += 1 / spread[i]
-    cholesky(out)
+@inlined
+def _read(job: _Job, n: int) -> bool:
+    """Take up row n, and return whether it is complete."""
+    row, log_prior, gaps = job.row, job.model.log_prior, 0
+    for d in range(len(row.y)):
+        gap = math.isnan(job.x[n, d])
+        row.y[d], row.seen[d] = 0.0 if gap else job.x[n, d], not gap
+        gaps += gap
+    for k in range(len(row.prior)):
+        for bit in range(2):
+            row.prior[k, bit] = log_prior[job.held[n, k], k, bit]
+    return gaps == 0
+
+
+@inlined
+def _log_noise(job: _Job, j: int, left: np.ndarray) -> float:
+    """The log density of the observed cells of a residual, under level j."""
+    levels, seen, total = job.model.levels, job.row.seen, 0.0
+    for d in range(len(left)):
+        total += seen[d] * (levels.log_scales[j, d] + levels.precisions[j, d] * left[d] ** 2)
+    return -0.5 * total
+
+
+@lean
+def _factorize(job: _Job, j: int, complete: bool) -> int:
+    """Factor the precision of z given the row's observed cells, and return the factor's place."""
+    levels, by_column, size = job.model.levels, job.model.by_column, len(job.row.target)
+    gram = levels.grams[j]
+    if not levels.ready[j]:
+        for d in range(len(by_column)):
+            tri.add_outer(gram, by_column[d], levels.precisions[j, d])
+        tri.assign(levels.factors[j], gram)
+        tri.cholesky(levels.factors[j], size)
+        levels.ready[j] = True
+    if complete:
+        return j
+    tri.assign(levels.factors[-1], gram)
+    for d in range(len(by_column)):
+        if not job.row.seen[d]:
+            tri.add_outer(levels.factors[-1], by_column[d], -levels.precisions[j, d])
+    tri.cholesky(levels.factors[-1], size)
+    return -1
+
+
+@inlined
+def _aim(job: _Job, j: int, factor: np.ndarray) -> float:
+    """Complete the square in z: write the target, and return half its squared length."""
+    model, row = job.model, job.row
+    for d in range(len(row.y)):
+        row.weighted[d] = row.y[d] * model.levels.precisions[j, d]
+    for k in range(len(row.target)):
+        row.target[k] = model.pulls[k] + tri.dot(model.loadings[k], row.weighted, len(row.y))
+    return 0.5 * tri.solve(factor, row.target, len(row.target))
+
+
+@inlined
+def _tally(job: _Job, n: int, alive: int, share: float, u: float) -> bool:
+    """Give the patterns a share of row n's marginals. Return whether `u` drew one of them."""
+    marginals, pattern = job.sums.marginals[n], job.sums.patterns[n]
+    bits, drawn = job.swarm.bits[len(pattern) % 2], False
+    for k in range(len(pattern)):
+        marginals[k] *= 1 - share
+    for p in range(alive):
+        mass = share * job.swarm.weights[p]
+        for k in range(len(pattern)):
+            marginals[k] += mass * bits[p, k]
+        if 0 <= u < mass:
+            drawn = True
+            for k in range(len(pattern)):
+                pattern[k] = bits[p, k]
+        u -= mass
+    return drawn
+
+
+@inlined
+def _leave_best(job: _Job, alive: int) -> None:
+    """Write the residual of the likeliest pattern."""
+    row, weights, best = job.row, job.swarm.weights, 0
+    for p in range(alive):
+        best = p if weights[p] > weights[best] else best
+    for d in range(len(row.y)):
+        row.left[d] = row.y[d]
+    for k, bit in enumerate(job.swarm.bits[len(row.target) % 2, best]):
+        if bit:
+            tri.add_to(row.left, job.model.loadings[k], -1.0, len(row.y))
 
 
 @lean
 def _filter(
-    factor: np.ndarray,
-    target: np.ndarray,
-    prior: np.ndarray,
-    swarm: _Particles,
-    key: int,
-    position: int,
+    job: _Job, factor: np.ndarray, limit: int, key: int, position: int
 ) -> tuple[float, int]:
     """Estimate the log of Σ_z exp(Σₖ prior[k, zₖ] − ½|Lᵀz − target|²).
 
     Also returns the number of patterns left, which are in generation K mod 2, weights summing to 1.
     """
-    bits, rest, weights, children = swarm
-    size, limit = len(target), len(weights) - 2
+    bits, rest, weights, children = job.swarm
+    target, prior, size = job.row.target, job.row.prior, len(job.row.target)
     for k in range(size):
         rest[0, 0, k] = target[k]
     alive, weights[0], log_sum = 1, 1.0, 0.0

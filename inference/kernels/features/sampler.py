@@ -11,10 +11,10 @@ from ..streams import Stream
 from ..threads import run_blocks
 from . import draw
 from .draw import Moves
+from .plan import HOLD, SAMPLE
 from .prior import PROCESS, STICKS, Prior, draw_sticks, draw_truncated_alpha
 from .scales import Scales
 from .state import State
-from .uncollapsed import HOLD, SAMPLE
 
 _RECOUNT = 256  # draws between fresh sums, against the drift of the updates
 _expected_features = lru_cache(maxsize=16)(expected_features)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import helper, lean
-from .state import State, nonzero, residual
+from .state import State, gaps_of, nonzero
 
 
 class Scales(NamedTuple):
@@ -112,14 +112,27 @@ def squared_errors(state: State, slots: np.ndarray) -> np.ndarray:
                 left[d] += shared * loadings[j, d]
         for d in range(columns):
             errors[d] += loadings[k, d] * left[d]
-    for n in range(len(state.seen)):
-        if state.gappy[n]:
-            residual(state.x, state.z, loadings, n, left)
-            for d in range(columns):
-                errors[d] -= 0.0 if state.seen[n, d] else left[d] ** 2
+    _discount_gaps(state, slots, np.empty(len(slots), np.uint64), errors)
     for d in range(columns):
         errors[d] = max(errors[d], 0.0)
     return errors
+
+
+@lean
+def _discount_gaps(state: State, slots: np.ndarray, held: np.ndarray, errors: np.ndarray) -> None:
+    """Take the gaps' squared residuals out of `errors`. `held` is scratch."""
+    x, z, loadings = state.x, state.z, state.loadings
+    features = slots[: len(slots) - (state.counts[-1] > 0)]
+    for n in range(len(state.seen)):
+        gaps, size = state.gap_columns[gaps_of(state, n)], 0
+        for i in range(len(features) if len(gaps) else 0):
+            held[size] = features[i]
+            size += z[n, np.uint64(features[i])]
+        for d in gaps:
+            left = x[n, d] - loadings[-1, d]
+            for k in held[:size]:
+                left -= loadings[k, d]
+            errors[d] -= left**2
 
 
 @lean

@@ -14,10 +14,10 @@ import numpy as np
 
 from ..streams import Stream
 from . import proposals
+from .plan import CLIMB
 from .prior import STICKS, log_list_prior
 from .sampler import Chain, Sampler
 from .state import new_state
-from .uncollapsed import CLIMB
 
 _SUBSAMPLE = 4000
 _CLIMBS = 12
@@ -66,7 +66,7 @@ class _Climber:
         self.capacity = self.state.z.shape[1]
         self.offset = bool(self.state.counts[-1])
         self.work = 0.0
-        self.cells = self.state.x.size * (1 + 3 * self.state.gappy.mean())  # gaps are dearer
+        self.cells = self.state.x.size + 15 * len(self.state.gap_columns)  # gaps are dearer
 
     def current(self) -> Mode:
         z = self.state.z

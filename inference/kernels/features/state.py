@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..jit import helper, kernel, lean
+from ..jit import helper, inlined, kernel, lean
 
 
 class State(NamedTuple):
@@ -15,8 +15,10 @@ class State(NamedTuple):
     x : (N, D)
         The data less their known mean. A gap holds its latest draw, on which no move conditions
         before a row sweep has replaced it.
-    gappy, seen : (N,) and (N, D), bool
-        The rows that have gaps, and the observed cells. `seen` has no rows if there are no gaps.
+    seen : (N, D), bool
+        The observed cells. It has no rows if there are no gaps.
+    gap_starts, gap_columns : (N + 1,) and (gaps,)
+        The same as a list: row n lacks the columns `gap_columns[gap_starts[n]:gap_starts[n + 1]]`.
     z : (N, M) int8
     counts : (M + 1,)
         The holders of each slot. The offset has N, or none if the model has no offset.
@@ -29,8 +31,9 @@ class State(NamedTuple):
     """
 
     x: np.ndarray
-    gappy: np.ndarray
     seen: np.ndarray
+    gap_starts: np.ndarray
+    gap_columns: np.ndarray
     z: np.ndarray
     counts: np.ndarray
     loadings: np.ndarray
@@ -50,8 +53,9 @@ def new_state(x: np.ndarray, slots: int, offset: bool) -> State:
     counts[slots] = rows * offset
     return State(
         x,
-        gaps.any(axis=1),
         ~gaps if gaps.any() else np.empty((0, columns), bool),
+        np.r_[0, gaps.sum(axis=1).cumsum()],
+        (np.flatnonzero(gaps) % columns).astype(np.uint32),
         np.zeros((rows, slots), np.int8),
         counts,
         np.zeros((slots + 1, columns)),
@@ -79,6 +83,17 @@ def count_holders(z: np.ndarray, counts: np.ndarray) -> None:
                 partial[k] += z[n, k]
         for k in range(slots):
             counts[k] += partial[k]
+
+
+@inlined
+def is_seen(state: State, n: int, d: int) -> bool:
+    return len(state.seen) == 0 or state.seen[n, d]
+
+
+@inlined
+def gaps_of(state: State, n: int) -> slice:
+    """Row n's part of `gap_columns`."""
+    return slice(state.gap_starts[n], state.gap_starts[n + 1])
 
 
 @helper

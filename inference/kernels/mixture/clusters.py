@@ -1,11 +1,13 @@
 """Keep the clusters' sufficient statistics in step with their rows."""
 
-from ..jit import kernel, lean, lean_inlined
-from ..simd import WIDTH
-from . import triangular as tri
-from .density import read_row
+import numpy as np
+
+from .. import triangular as tri
+from ..jit import inlined, lean, lean_kernel
+from ..simd import WIDTH, load, store, total
+from ..triangular import Array
+from .rows import read_row
 from .state import Clusters, State
-from .triangular import Array
 
 
 @lean
@@ -16,7 +18,7 @@ def empty_cluster(clusters: Clusters, k: int) -> None:
         clusters.centers[k, j] = 0.0
 
 
-@lean_inlined
+@inlined
 def add_row(clusters: Clusters, k: int, row: Array, copies: float, mass: float) -> None:
     """Welford's update; negative copies and mass remove. `row` is left holding its residual."""
     before = clusters.masses[k]
@@ -32,14 +34,14 @@ def add_row(clusters: Clusters, k: int, row: Array, copies: float, mass: float) 
 @lean
 def add_cluster(state: State, k: int, source: Clusters, other: int) -> None:
     """Add the rows of a cluster of `source` to cluster k."""
-    clusters, row = state.clusters, state.scratch.row
+    clusters, row = state.clusters, state.work.row
     for j in range(len(row)):
         row[j] = source.centers[other, j]
     add_row(clusters, k, row, source.counts[other], source.masses[other])
     tri.combine(clusters.scatters[k], clusters.scatters[k], 1.0, source.scatters[other], 1.0)
 
 
-@kernel
+@lean_kernel
 def add_clusters(state: State, source: Clusters) -> None:
     """Add the statistics of other rows, slot by slot."""
     for k in range(len(source.counts)):
@@ -61,15 +63,11 @@ def precision_of(state: State, row: int) -> float:
     return precisions[row] if len(precisions) else 1.0
 
 
-@kernel
+@lean_kernel
 def rebuild(state: State) -> None:
-    """Compute every cluster's statistics afresh."""
-    _rebuild(state)
-
-
-@lean
-def _rebuild(state: State) -> None:
+    """Compute every cluster's statistics afresh, from batches of its rows that fill the lanes."""
     rows, clusters, shares = state.rows, state.clusters, state.membership.shares
+    batches, batched, columns = state.work.batches, state.work.batched, rows.tiles.shape[1]
     for k in range(len(clusters.counts)):
         if clusters.counts[k] != 0:
             empty_cluster(clusters, k)
@@ -78,22 +76,47 @@ def _rebuild(state: State) -> None:
         for k in range(first, shares.shape[1] if len(shares) else first + 1):
             copies = float(shares[row, k]) if len(shares) else 1.0
             if copies:
-                read_row(rows, row, state.scratch.row)
-                add_row(clusters, k, state.scratch.row, copies, copies * precision_of(state, row))
+                batch, lane = batches[k], np.uint64(batched[k])
+                for j in range(columns):
+                    batch[j, lane] = rows.tiles[row // WIDTH, j, row % WIDTH]
+                batch[columns, lane] = copies * precision_of(state, row)
+                clusters.counts[k] += copies
+                batched[k] += 1
+                if batched[k] == WIDTH:
+                    _add_batch(state, k)
+    for k in range(len(batched)):
+        if batched[k]:
+            _add_batch(state, k)
 
 
-@kernel
+@lean
+def _add_batch(state: State, k: int) -> None:
+    """Add a batch's scatter about its own centre, and then that centre, as one heavy row."""
+    batch, scatter, center = state.work.batches[k], state.clusters.scatters[k], state.work.row
+    columns = len(center)
+    for lane in range(state.work.batched[k], WIDTH):
+        batch[columns, lane] = 0.0
+    masses = load(batch, columns * WIDTH)
+    mass = total(masses)
+    for j in range(columns):
+        offsets = load(batch, j * WIDTH) - batch[j, 0]
+        shift = total(offsets * masses) / mass
+        center[j], offsets = batch[j, 0] + shift, offsets - shift
+        store(batch, j * WIDTH, offsets)
+        weighted, last = offsets * masses, tri.diagonal_at(scatter, j)
+        for i in range(last + 1):
+            scatter[j, i] += total(weighted * load(batch, (j - last + i) * WIDTH))
+    add_row(state.clusters, k, center, 0.0, mass)
+    state.work.batched[k] = 0
+
+
+@lean_kernel
 def move_rows(state: State, latent: bool) -> bool:
     """Adopt the proposed labels, and update the statistics by the rows that moved.
 
     If rows have `latent` parts, which are about to be redrawn, only the counts are updated.
     Returns whether a removal cancelled most digits of a scatter, which calls for `rebuild`.
     """
-    return _move_rows(state, latent)
-
-
-@lean
-def _move_rows(state: State, latent: bool) -> bool:
     labels, proposed, inexact = state.membership.labels, state.membership.proposed, False
     for block, changed in enumerate(state.membership.changed):
         for row in range(block * WIDTH, min((block + changed) * WIDTH, state.rows.size)):
@@ -111,10 +134,10 @@ def _move_rows(state: State, latent: bool) -> bool:
     return inexact
 
 
-@lean_inlined
+@inlined
 def move_row(state: State, row: int, new: int, mass: float) -> bool:
     """Move one row. Return whether its removal cancelled most digits of a scatter."""
-    clusters, residual, old = state.clusters, state.scratch.row, state.membership.labels[row]
+    clusters, residual, old = state.clusters, state.work.row, state.membership.labels[row]
     state.membership.labels[row] = new
     read_row(state.rows, row, residual)
     add_row(clusters, new, residual, 1.0, mass)
@@ -132,14 +155,9 @@ def move_row(state: State, row: int, new: int, mass: float) -> bool:
     return inexact
 
 
-@kernel
+@lean_kernel
 def count_clusters(state: State, compact: bool) -> int:
     """The number of slots that hold rows. If `compact`, they are first moved to the front."""
-    return _count_clusters(state, compact)
-
-
-@lean
-def _count_clusters(state: State, compact: bool) -> int:
     counts, occupied = state.clusters.counts, 0
     labels, shares = state.membership.labels, state.membership.shares
     for k in range(len(counts) - 3):

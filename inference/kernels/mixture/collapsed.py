@@ -14,28 +14,21 @@ import math
 
 import numpy as np
 
-from ..jit import kernel, lean, lean_inlined
+from .. import triangular as tri
+from ..jit import inlined, lean, lean_kernel
 from ..streams import Stream
-from . import triangular as tri
+from ..triangular import Array
 from .clusters import empty_cluster, move_row, precision_of
-from .density import read_row
 from .evidence import posterior_root, shrinkage
+from .rows import read_row
 from .state import FIRST, State
-from .triangular import Array
 from .wishart import log_normalizer, prior_dof
 
 
-@kernel
+@lean_kernel
 def reseat_rows(state: State, stream: Stream, log_v: Array, discount: float) -> bool:
     """Redraw every label in turn. Returns whether the statistics call for `rebuild`."""
-    terms = np.empty((len(state.log_weights), 3))
-    return _reseat_rows(state, stream.rng, log_v, discount, terms)
-
-
-@lean
-def _reseat_rows(
-    state: State, rng: np.random.Generator, log_v: Array, discount: float, terms: Array
-) -> bool:
+    rng, terms = stream.rng, state.work.terms
     counts, odds = state.clusters.counts, terms[:, 2]
     occupied = size = 0
     empty_cluster(state.clusters, FIRST)
@@ -49,7 +42,7 @@ def _reseat_rows(
         old, precision = state.membership.labels[row], precision_of(state, row)
         alone = counts[old] == 1
         others = occupied - alone
-        read_row(state.rows, row, state.scratch.row)
+        read_row(state.rows, row, state.work.row)
         fresh = -np.inf
         if others + 1 < len(log_v):
             fresh = log_v[others + 1] - log_v[others] + _log_odds(state, FIRST, precision, terms)
@@ -99,17 +92,17 @@ def _factor(state: State, k: int, discount: float, terms: Array) -> None:
         state.components.means[k, j] = center + shrinkage(state, k) * (prior.center[j] - center)
 
 
-@lean_inlined
+@inlined
 def _log_odds(state: State, k: int, precision: float, terms: Array) -> float:
-    """For `scratch.row` to join cluster k; or, if its precision is negated, to stay in it."""
+    """For `work.row` to join cluster k; or, if its precision is negated, to stay in it."""
     settings, root, residual = (
         state.prior.settings[0],
         state.components.whiteners[k],
-        state.scratch.residual,
+        state.work.residual,
     )
     columns, sign = len(root), math.copysign(1.0, precision)
     for j in range(columns):
-        residual[j] = state.scratch.row[j] - state.components.means[k, j]
+        residual[j] = state.work.row[j] - state.components.means[k, j]
     distance = tri.solve(root, residual, columns)
     known = settings.mean_precision + state.clusters.masses[k]
     kept = known / (known + precision)

@@ -15,10 +15,10 @@ import math
 
 import numpy as np
 
+from .. import triangular as tri
 from ..jit import lean
-from . import triangular as tri
+from ..triangular import Array
 from .state import State
-from .triangular import Array
 from .wishart import draw_whitener, factorize, log_normalizer, log_prior_normalizer, prior_dof
 
 

@@ -7,60 +7,38 @@ import math
 
 import numpy as np
 
-from ..jit import kernel, lean
+from ..jit import lean, lean_kernel
 from ..simd import WIDTH
 from ..streams import Stream, accept
-from . import triangular as tri
-from .density import condition, count_gaps, fill_gaps, forget, log_constant, prepare, read_row
+from . import gaps
+from .components import log_constant, prepare
+from .rows import gap_lines
 from .state import State
 
 
-@kernel
+@lean_kernel
 def draw_latent(state: State, stream: Stream, size: int) -> None:
     """Draw the gaps, then the tails with the scales integrated out, then the scales."""
-    prepare(state.components, size)
-    _draw_latent(state, stream.rng)
-
-
-@lean
-def _draw_latent(state: State, rng: np.random.Generator) -> None:
-    rows, scratch, components = state.rows, state.scratch, state.components
-    columns, tails = len(scratch.row), components.tails[0]
-    student = tails < np.inf
-    distances = state.membership.precisions
-    forget(scratch)
-    for row in range(0 if student else rows.complete, rows.size):
-        k, gaps = state.membership.labels[row], count_gaps(rows, row)
-        read_row(rows, row, scratch.row)
-        distance = 0.0
-        if student:
-            for j in range(columns):
-                scratch.residual[j] = scratch.row[j] - components.means[k, j]
-            distance = tri.squared_length(components.whiteners[k], scratch.residual)
-        if gaps:
-            distance = max(distance - condition(rows, row, components, k, scratch), 0.0)
-            spread = 1.0
-            if student:
-                spread = 1.0 / math.sqrt(_draw_precision(rng, tails, columns - gaps, distance))
-            for gap in range(gaps):
-                noise = spread * rng.standard_normal()
-                scratch.solved[gap] += noise
-                distance += noise**2
-            fill_gaps(rows, row, k, scratch)
-            for j in range(columns):
-                rows.tiles[row // WIDTH, j, row % WIDTH] = scratch.row[j]
-        if student:
-            distances[row] = distance
-    if student:
-        if not math.isnan(state.prior.settings[0].tails_shape):
-            _draw_tails(state, rng)
-        for row in range(rows.size):
-            distances[row] = _draw_precision(rng, components.tails[0], columns, distances[row])
-
-
-@lean
-def _draw_precision(rng: np.random.Generator, tails: float, seen: int, distance: float) -> float:
-    return rng.standard_gamma(0.5 * (tails + seen)) * 2.0 / (tails + distance)
+    rows, components, work, rng = state.rows, state.components, state.scratch.gaps, stream.rng
+    columns, student = rows.tiles.shape[1], components.tails[0] < np.inf
+    precisions = state.membership.precisions  # which hold the distances meanwhile
+    prepare(components, size)
+    for block in range(0 if student else rows.complete // WIDTH, len(rows.tiles)):
+        for lane in range(WIDTH):
+            work.owners[lane] = state.membership.labels[block * WIDTH + lane]
+        gaps.open_block(rows, block, components, work)
+        gaps.measure(rows, block, components, size, work)
+        gaps.draw(rows, block, components, work, rng)
+        for a, line in enumerate(rows.gap_columns[gap_lines(rows, block)]):
+            for lane in range(WIDTH):
+                if line[lane] < columns:
+                    rows.tiles[block, line[lane], lane] = work.solved[a, lane]
+        for row in range(block * WIDTH, min((block + 1) * WIDTH, len(precisions))):
+            precisions[row] = work.distances[gaps.OWN, row % WIDTH]
+    if student and not math.isnan(state.prior.settings[0].tails_shape):
+        _draw_tails(state, rng)
+    for row, distance in enumerate(precisions):
+        precisions[row] = gaps.draw_precision(rng, components.tails[0], float(columns), distance)
 
 
 @lean
@@ -78,7 +56,7 @@ def _draw_tails(state: State, rng: np.random.Generator) -> None:
 
 @lean
 def _log_tails_density(state: State, tails: float) -> float:
-    settings, columns = state.prior.settings[0], len(state.scratch.row)
+    settings, columns = state.prior.settings[0], len(state.prior.center)
     total, product = 0.0, 1.0
     for distance in state.membership.precisions:
         product *= 1.0 + distance / tails

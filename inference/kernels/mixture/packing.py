@@ -2,13 +2,13 @@
 
 import math
 
-from ..jit import kernel, lean
-from . import triangular as tri
+from .. import triangular as tri
+from ..jit import lean, lean_kernel
+from ..triangular import Array
 from .state import State
-from .triangular import Array
 
 
-@kernel
+@lean_kernel
 def read_components(state: State, size: int, factors: Array) -> None:
     """Set the whiteners from packed factors with logarithms on their diagonals."""
     root = state.work.matrices[0]
@@ -19,7 +19,7 @@ def read_components(state: State, size: int, factors: Array) -> None:
         tri.invert(state.components.whiteners[k], root)
 
 
-@kernel
+@lean_kernel
 def read_scale(state: State, packed: Array) -> None:
     """Set S from its packed factor."""
     prior = state.prior
@@ -27,7 +27,7 @@ def read_scale(state: State, packed: Array) -> None:
     tri.square(prior.scale, prior.scale_root)
 
 
-@kernel
+@lean_kernel
 def write_components(
     state: State, size: int, origin: Array, means: Array, factors: Array, scale: Array
 ) -> None:
@@ -53,7 +53,7 @@ def _pack_logarithms(packed: Array, root: Array, floor: Array, floored: float) -
     tri.pack(packed, root)
 
 
-@kernel
+@lean_kernel
 def write_simplex(state: State, packed: Array) -> None:
     """The weights under PyMC's simplex transform: centred logarithms, less the last."""
     log_weights, mean = state.log_weights, 0.0

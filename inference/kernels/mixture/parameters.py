@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
-from ..jit import kernel, lean
+from .. import triangular as tri
+from ..jit import lean, lean_kernel
 from ..streams import Stream, accept, draw_gamma_above, draw_log_gamma
-from . import triangular as tri
+from ..triangular import Array
 from .evidence import deviate, log_evidence, shrinkage
 from .state import State
-from .triangular import Array
 from .wishart import draw_whitener, factorize, log_prior_normalizer, prior_dof
 
 
-@kernel
+@lean_kernel
 def draw_weights(
     state: State, stream: Stream, slots: int, discount: float, empty: Array, least: float
 ) -> None:
@@ -37,7 +37,7 @@ def draw_weights(
         log_weights[k] -= peak + math.log(total)
 
 
-@kernel
+@lean_kernel
 def draw_dof(state: State, stream: Stream, size: int, adaptation: float) -> None:
     """Update ν by a random walk on the logarithm of its excess. The step adapts while tuning.
 
@@ -84,19 +84,14 @@ def log_dof_prior(state: State) -> float:
     )
 
 
-@kernel
+@lean_kernel
 def draw_components(state: State, stream: Stream, size: int) -> None:
     """Draw the clusters' means and covariances, and then κ and S given those alone.
 
     Whichever of the two the other moves integrate out is drawn before it is conditioned on.
     `draw_empty_components` must come next.
     """
-    _draw_components(state, stream.rng, size)
-
-
-@lean
-def _draw_components(state: State, rng: np.random.Generator, size: int) -> None:
-    settings, counts = state.prior.settings[0], state.clusters.counts
+    rng, settings, counts = stream.rng, state.prior.settings[0], state.clusters.counts
     for stage in range(2):
         if (stage == 0) == settings.conjugate:
             _draw_covariances(state, rng, size)
@@ -110,7 +105,7 @@ def _draw_components(state: State, rng: np.random.Generator, size: int) -> None:
         _draw_scale(state, rng, size)
 
 
-@kernel
+@lean_kernel
 def draw_empty_components(state: State, stream: Stream, size: int) -> None:
     """Draw the components that hold no row from their prior."""
     prior, whiteners, counts = state.prior, state.components.whiteners, state.clusters.counts

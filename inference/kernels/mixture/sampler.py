@@ -123,8 +123,8 @@ class Sampler:
         weights, empty = self.weights, _NO_WEIGHTS
         if weights is not None:
             law = weights.law
-            if moves.split_merges:
-                split_or_merge(self.pinned, stream, law.log_v, law.discount, moves.split_merges)
+            for _ in range(moves.split_merges):
+                split_or_merge(self.pinned, stream, law.log_v, law.discount)
             if moves.reseat and reseat_rows(self.pinned, stream, law.log_v, law.discount):
                 rebuild(self.pinned)
             if weights.learned:

@@ -4,28 +4,29 @@ import math
 
 import numpy as np
 
-from ..jit import kernel, lean
+from .. import triangular as tri
+from ..jit import lean, lean_kernel
 from ..streams import Stream
-from . import triangular as tri
+from ..triangular import Array
 from .evidence import spread
 from .parameters import log_dof_prior
 from .split_merge import log_cluster_weight, unite
 from .state import UNION, State
-from .triangular import Array
 from .wishart import prior_dof
 
 
-@kernel
+@lean_kernel
 def merge_gains(state: State, stream: Stream, discount: float, gains: Array) -> None:
-    """For each pair a > b, what merging would add to the partition's log posterior, V apart."""
+    """For each pair a > b whose gain is 0, what merging would add to the log posterior, V apart."""
     for a in range(len(gains)):
         gains[a, a] = log_cluster_weight(state, a, discount)
         for b in range(a):
-            unite(state, stream.rng, a, b)
-            gains[a, b] = log_cluster_weight(state, UNION, discount) - gains[a, a] - gains[b, b]
+            if gains[a, b] == 0:
+                unite(state, stream.rng, a, b)
+                gains[a, b] = log_cluster_weight(state, UNION, discount) - gains[a, a] - gains[b, b]
 
 
-@kernel
+@lean_kernel
 def log_occam_factor(state: State, size: int, discount: float) -> float:
     """log p(θ)/p(θ | clusters), V apart, for parameters θ just drawn from that conditional.
 

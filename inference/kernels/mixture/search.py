@@ -14,12 +14,13 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import pdist, squareform
 
 from ..simd import WIDTH
 from ..streams import Stream
 from . import cuts
 from .clusters import rebuild
-from .density import Rows, arrange_rows
+from .rows import Rows, arrange_rows
 from .sampler import Sampler, WeightModel
 from .scoring import log_occam_factor, merge_gains
 from .state import Prior, State, new_state
@@ -28,6 +29,7 @@ type Cut = Callable[[np.random.Generator, np.ndarray], np.ndarray]
 type Metric = Callable[[np.ndarray], np.ndarray]
 
 _OVERFIT = 20  # clusters to start with, beyond any number given
+_NEIGHBORS = 8  # of a cluster, with which it may merge
 _GROWTH = 10  # of each sample over the last
 
 
@@ -118,10 +120,17 @@ class _Search:
         some = self._rows(np.arange(0, rows.size, rows.size // 2000 + 1))
         low, high = np.quantile(some, [0.05, 0.95], axis=0)
         self.unit = np.where(high > low, high - low, 1.0)
+        self._pace(clusters=1)
+
+    def _pace(self, clusters: int) -> None:
+        """Decide how hard to try, from a rough cost of a sweep."""
+        rows, (columns, band) = len(self.labels), self.state.prior.scale.shape
+        cost = (rows + 20 * band) * (columns * band + 50) * max(1, clusters / 10)
         # Where sweeps cost next to nothing, so does being thorough.
-        columns, band = prior.scale.shape
-        self.thorough = (rows.size + 20 * band) * (columns * band + 50) < 150_000
+        self.thorough = cost < 150_000
         self.sweeps = 24 if self.thorough else 8
+        # Trying clusters one by one takes many sweeps, so it is left out where they are dear.
+        self.one_by_one = rows <= 30_000 and clusters * columns * band * (rows + 30 * band) < 2e8
 
     def snapshot(self) -> _Snapshot:
         return _Snapshot(self.sampler)
@@ -155,10 +164,8 @@ class _Search:
     def _improve(self) -> bool:
         """Try a round of changes. Return whether one of them gained beyond noise."""
         before, size = self.score, self.sampler.size
-        # Trying clusters one by one takes many sweeps, so it is left out where they are dear.
-        rows, (columns, band) = len(self.labels), self.state.prior.scale.shape
-        affordable = rows <= 30_000 and size * columns * band * (rows + 30 * band) < 2e8
-        for change in self._changes(one_by_one=affordable):
+        self._pace(size)
+        for change in self._changes():
             kept = self.snapshot()
             change()
             self._merge_while_better(forced_only=True)
@@ -173,7 +180,7 @@ class _Search:
         capped = not self.wanted and self.sampler.size == self.most
         return not capped and self.score > before + (0.0 if self.sampler.size > size else noise)
 
-    def _changes(self, one_by_one: bool) -> Iterator[Callable[[], object]]:
+    def _changes(self) -> Iterator[Callable[[], object]]:
         halve = partial(cuts.k_means, pieces=2)
         ways: list[tuple[Cut, Metric]] = [
             (halve, self._by_scale),
@@ -184,7 +191,7 @@ class _Search:
         ]
         for cut, metric in ways[: None if len(self.labels) <= 30_000 else 2]:
             yield partial(self._cut_all, cut, metric)
-        if not one_by_one:
+        if not self.one_by_one:
             return
         for k in self.rng.permutation(self.sampler.size)[:12]:
             for cut, metric in ways[:3] if self.thorough else ways[:1]:
@@ -244,8 +251,16 @@ class _Search:
         self._merge_while_better()
 
     def _gains(self) -> np.ndarray:
-        """What merging each pair would add to the log posterior of the partition, V apart."""
-        gains = np.full((self.sampler.size,) * 2, -np.inf)
+        """What merging each pair would add to the log posterior of the partition, V apart.
+
+        Among many clusters, only near neighbours are scored: each pair costs a factorisation.
+        """
+        size = self.sampler.size
+        wanted = np.ones((size, size), bool)
+        if size > 4 * _NEIGHBORS:
+            distances = squareform(pdist(self._by_scale(self.state.clusters.centers[:size])))
+            wanted = distances <= np.partition(distances, _NEIGHBORS)[:, _NEIGHBORS, None]
+        gains = np.where(np.tril(wanted | wanted.T, -1), 0.0, -np.inf)
         merge_gains(self.sampler.pinned, self.stream, self.law.discount, gains)
         np.fill_diagonal(gains, -np.inf)
         return gains

@@ -15,35 +15,26 @@ import math
 
 import numpy as np
 
-from ..jit import kernel, lean, lean_inlined
+from .. import triangular as tri
+from ..jit import inlined, lean, lean_kernel
 from ..streams import Stream, draw_key, uniform_at
-from . import triangular as tri
+from ..triangular import Array
 from .clusters import add_cluster, add_row, copy_cluster, empty_cluster, precision_of
-from .density import log_constant, read_row
+from .components import log_constant
 from .evidence import log_evidence, propose_covariance
+from .rows import read_row
 from .state import FIRST, SECOND, UNION, State
 from .sweep import draw_binomial
-from .triangular import Array
 from .wishart import factorize, prior_dof
 
 # p: the share of attempts that are splits, which cost far more than merges.
 SPLIT_SHARE = 0.2
 
 
-@kernel
-def split_or_merge(
-    state: State, stream: Stream, log_v: Array, discount: float, attempts: int
-) -> int:
-    """Make several attempts, and return how many were accepted."""
-    accepted = 0
-    for _ in range(attempts):
-        accepted += _attempt(state, stream.rng, log_v, discount)
-    return accepted
-
-
-@lean
-def _attempt(state: State, rng: np.random.Generator, log_v: Array, discount: float) -> bool:
-    counts = state.clusters.counts
+@lean_kernel
+def split_or_merge(state: State, stream: Stream, log_v: Array, discount: float) -> bool:
+    """Make one attempt, and return whether it was accepted."""
+    rng, counts = stream.rng, state.clusters.counts
     occupied = 0
     for k in range(len(counts) - 3):
         occupied += counts[k] > 0
@@ -224,11 +215,11 @@ def _choose_anchors(rng: np.random.Generator, members: Array, free: bool) -> tup
     return first, second
 
 
-@lean_inlined
+@inlined
 def _add_member(state: State, part: int, row: int, copies: int) -> None:
-    read_row(state.rows, row, state.scratch.row)
+    read_row(state.rows, row, state.work.row)
     mass = copies * precision_of(state, row)
-    add_row(state.clusters, part, state.scratch.row, float(copies), mass)
+    add_row(state.clusters, part, state.work.row, float(copies), mass)
 
 
 @lean
@@ -250,10 +241,10 @@ def _refresh(state: State, part: int) -> tuple[float, float, float]:
     return constant, 0.5 * (dof + columns), 1.0 / (dof * inflation)
 
 
-@lean_inlined
+@inlined
 def _log_predictive(state: State, part: int, row: int, terms: tuple[float, float, float]) -> float:
     constant, exponent, scale = terms
-    residual = state.scratch.row
+    residual = state.work.row
     read_row(state.rows, row, residual)
     tri.add_to(residual, state.clusters.centers[part], -1.0, len(residual))
     distance = tri.solve(state.work.matrices[part + 1], residual, len(residual))

@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..simd import WIDTH
-from .density import Components, Rows, Scratch, new_components, new_scratch
-from .triangular import Array
+from ..simd import WIDTH, aligned_zeros
+from ..triangular import Array
+from .components import Components, new_components
+from .density import Scratch, new_scratch
+from .rows import Rows
 
 # The last slots of every per-component array are for proposals: two parts, and their union.
 FIRST, SECOND, UNION = -3, -2, -1
@@ -71,6 +73,11 @@ class Work(NamedTuple):
 
     matrices: Array  # (4, D, D or 1)
     vectors: Array  # (2, D)
+    row: Array  # (D,)
+    residual: Array  # (D,)
+    batches: Array  # (slots, D + 1, WIDTH): rows on their way into a cluster, and last their masses
+    batched: Array  # (slots,): how many
+    terms: Array  # (slots, 3): for the collapsed sweep
     members: Array  # (rows, 3): a row under a split or merge, its copies, those in the first part
 
 
@@ -128,7 +135,14 @@ def new_state(
         np.zeros(slots), np.zeros(slots), np.zeros((slots, matrix[0])), np.zeros((slots, *matrix))
     )
     work = Work(
-        np.zeros((4, *matrix)), np.zeros((2, matrix[0])), np.zeros((rows.size, 3), np.int64)
+        matrices=np.zeros((4, *matrix)),
+        vectors=np.zeros((2, matrix[0])),
+        row=np.zeros(matrix[0]),
+        residual=np.zeros(matrix[0]),
+        batches=aligned_zeros(slots, matrix[0] + 1, WIDTH),
+        batched=np.zeros(slots, np.int64),
+        terms=np.zeros((slots, 3)),
+        members=np.zeros((rows.size, 3), np.int64),
     )
     log_weights, frozen = np.zeros(slots), np.zeros(slots, bool)
     scratch = new_scratch(rows, components)

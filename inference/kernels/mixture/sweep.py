@@ -3,14 +3,16 @@
 import numpy as np
 
 from .. import simd
-from ..jit import kernel, lean
-from ..simd import WIDTH, load, splat, store
-from ..streams import Stream, draw_key, uniform_at
-from .density import exponentiate, forget, log_densities, prepare
+from ..jit import lean, lean_kernel
+from ..simd import WIDTH, load, store
+from ..streams import Stream, draw_key
+from .components import prepare
+from .density import choose, exponentiate, log_densities
+from .gaps import forget
 from .state import State
 
 
-@kernel
+@lean_kernel
 def begin_sweep(state: State, stream: Stream, size: int) -> int:
     """Ready the first `size` components. Return the key of the sweep's random numbers."""
     prepare(state.components, size)
@@ -25,39 +27,28 @@ def _weigh(state: State, block: int, size: int) -> None:
         store(table, k * WIDTH, load(table, k * WIDTH) + load(offsets, (block * size + k) * WIDTH))
 
 
-@kernel
+@lean_kernel
 def propose_labels(state: State, size: int, key: int, first: int, last: int) -> None:
     """Draw labels and log-likelihoods for a range of blocks. Ranges can run in parallel."""
-    _propose_labels(state, size, key, first, last)
-
-
-@lean
-def _propose_labels(state: State, size: int, key: int, first: int, last: int) -> None:
     table, lanes, membership = state.scratch.table, state.scratch.lanes, state.membership
-    forget(state.scratch)
+    forget(state.scratch.gaps)
     for block in range(first, last):
         _weigh(state, block, size)
         total, log_likelihood = exponentiate(table, size)
-        for lane in range(WIDTH):
-            lanes[0, lane] = uniform_at(key, block * WIDTH + lane)
-        target, cumulative, label = total * load(lanes, 0), splat(0.0), splat(0.0)
-        for k in range(size - 1):
-            cumulative += load(table, k * WIDTH)
-            label += simd.if_less(target, cumulative, 0.0, 1.0)
-        store(lanes, 0, label)
+        choose(state.scratch, size, total, key, block)
         proposed, labels = membership.proposed[block * WIDTH :], membership.labels[block * WIDTH :]
         changes = 0
         for lane in range(WIDTH):
-            proposed[lane] = lanes[0, lane]
+            proposed[lane] = lanes[lane]
             changes |= proposed[lane] ^ labels[lane]
         membership.changed[block] = changes != 0
         store(lanes, 0, log_likelihood)
         for lane in range(state.rows.size - block * WIDTH, WIDTH):
-            lanes[0, lane] = 0.0
+            lanes[lane] = 0.0
         membership.log_likelihoods[block] = simd.total(load(lanes, 0))
 
 
-@kernel
+@lean_kernel
 def total_log_likelihood(state: State) -> float:
     total = 0.0
     for term in state.membership.log_likelihoods:
@@ -65,7 +56,7 @@ def total_log_likelihood(state: State) -> float:
     return total
 
 
-@kernel
+@lean_kernel
 def divide_copies(state: State, stream: Stream, size: int) -> None:
     """The sweep for counted rows: share each row's copies out multinomially."""
     table, lanes, membership = state.scratch.table, state.scratch.lanes, state.membership
@@ -75,7 +66,7 @@ def divide_copies(state: State, stream: Stream, size: int) -> None:
         membership.log_likelihoods[block] = 0.0
         for lane in range(min(WIDTH, state.rows.size - block * WIDTH)):
             row = block * WIDTH + lane
-            membership.log_likelihoods[block] += membership.copies[row] * lanes[0, lane]
+            membership.log_likelihoods[block] += membership.copies[row] * lanes[lane]
             left, mass = 0, 0.0
             for k in range(size):
                 if not state.frozen[k]:

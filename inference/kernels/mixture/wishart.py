@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
+from .. import triangular as tri
 from ..jit import lean
-from . import triangular as tri
+from ..triangular import Array
 from .state import Prior
-from .triangular import Array
 
 
 @lean

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from ..jit import lean, lean_inlined
+from .jit import inlined, lean
 
 type Array = np.ndarray
 
@@ -55,7 +55,7 @@ def clear(matrix: Array) -> None:
             matrix[j, i] = 0.0
 
 
-@lean_inlined
+@inlined
 def add_outer(matrix: Array, vector: Array, weight: float) -> None:
     """matrix += weight v vᵀ."""
     for j in range(len(matrix)):
@@ -123,7 +123,7 @@ def log_diagonal(lower: Array, size: int) -> float:
     return result + math.log(product)
 
 
-@lean_inlined
+@inlined
 def solve(lower: Array, vector: Array, size: int) -> float:
     """Replace v by L⁻¹v, and return its squared length."""
     length = 0.0
@@ -141,6 +141,30 @@ def solve_transposed(lower: Array, vector: Array, size: int) -> None:
         last = diagonal_at(lower, j)
         vector[j] /= lower[j, last]
         add_to(vector, lower[j], -vector[j], last)
+
+
+@lean
+def solve_columns(lower: Array, matrix: Array) -> None:
+    """Replace a rectangular B by L⁻¹B, a whole row at a time. L is dense."""
+    for j in range(len(matrix)):
+        for i in range(j):
+            add_to(matrix[j], matrix[i], -lower[j, i], matrix.shape[1])
+        _scale(matrix[j], 1.0 / lower[j, j])
+
+
+@lean
+def solve_columns_transposed(lower: Array, matrix: Array) -> None:
+    """Replace a rectangular B by L⁻ᵀB."""
+    for j in range(len(matrix) - 1, -1, -1):
+        _scale(matrix[j], 1.0 / lower[j, j])
+        for i in range(j):
+            add_to(matrix[i], matrix[j], -lower[j, i], matrix.shape[1])
+
+
+@lean
+def _scale(vector: Array, weight: float) -> None:
+    for i in range(len(vector)):
+        vector[i] *= weight
 
 
 @lean
