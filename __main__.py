@@ -25,11 +25,16 @@ _SHAPES = """
 """
 
 
+def block_shapes() -> np.ndarray:
+    """(4, 36): the shapes, as rows of zeros and ones."""
+    pixels = np.array(list("".join(_SHAPES.split())))
+    return np.array([pixels == shape for shape in "abcd"], float)
+
+
 def block_images(count: int, random_seed: int) -> np.ndarray:
     """(count, 36): noisy images, which each hold every shape with probability one half."""
     rng = np.random.default_rng(random_seed)
-    shapes = np.array(list("".join(_SHAPES.split()))) == np.array(list("abcd"))[:, None]
-    return rng.normal((rng.random((count, 4)) < 0.5) @ shapes.astype(float), 0.5)
+    return rng.normal((rng.random((count, 4)) < 0.5) @ block_shapes(), 0.5)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

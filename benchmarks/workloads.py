@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import pdist
 
+from thali.__main__ import block_shapes
+
 # rows, columns, clusters, distance between the two closest means
 BLOBS = {
     "blobs-small": (1_000, 2, 4, 4.0),
@@ -16,16 +18,6 @@ BLOBS = {
 BLOCKS = {"blocks-small": 100, "blocks-medium": 1_000}
 # rows, columns, features
 FEATURES = {"features-medium": (2_000, 50, 12), "features-large": (100_000, 100, 20)}
-
-# Four 3 x 3 shapes, one in each corner of a 6 x 6 image, after Griffiths & Ghahramani.
-_IMAGE = """
-    .a.bbb
-    aaab.b
-    .a.bbb
-    c..ddd
-    cc..d.
-    ccc.d.
-"""
 
 
 class Clusters(NamedTuple):
@@ -67,9 +59,7 @@ def _with_noise(rng: np.random.Generator, z: np.ndarray, a: np.ndarray, sd: floa
 def blocks(seed: int, rows: int) -> Features:
     """Images that each hold every shape with probability one half."""
     rng = np.random.default_rng(seed)
-    pixels = np.array(list("".join(_IMAGE.split())))
-    shapes = np.array([pixels == shape for shape in "abcd"], float)
-    return _with_noise(rng, rng.random((rows, 4)) < 0.5, shapes, 0.5)
+    return _with_noise(rng, rng.random((rows, 4)) < 0.5, block_shapes(), 0.5)
 
 
 def features(seed: int, rows: int, columns: int, count: int) -> Features:

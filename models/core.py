@@ -10,8 +10,10 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 
+from .options import positive
+
 # Forward draws are NumPy calls on whole arrays, so running them uncompiled costs nothing.
-warnings.filterwarnings("ignore", message="Numba will use object mode to run thali_")
+warnings.filterwarnings("ignore", message=r"Numba will use object mode to run \S*thali_")
 
 
 class CoreRV(RandomVariable):
@@ -60,21 +62,27 @@ def as_floats(value: Any) -> pt.TensorVariable:
 def hyperparameter(name: str, value: Any, default: Callable[[str], Any]) -> Any:
     """A positive scalar of the current model, from what the user gave for it.
 
-    None gives `default(name)`; an unnamed distribution, as from `pm.Gamma.dist`, becomes a variable
-    of the model; a number or one of the model's own tensors is kept.
+    None gives `default(name)`, a number is checked, and a tensor goes through `learned`.
     """
     if value is None:
         return default(name)
-    if not isinstance(value, pt.TensorVariable):
-        return positive(name, value)
+    return learned(name, value) if isinstance(value, pt.TensorVariable) else positive(name, value)
+
+
+def learned(name: str, value: Any, dims: str | None = None) -> Any:
+    """Make an unnamed distribution, as from `pm.Gamma.dist`, a variable of the current model.
+
+    A tensor of the model's own is kept as it is.
+    """
     model = pm.modelcontext(None)
-    if value.owner and isinstance(value.owner.op, RNGConsumerOp) and value not in model.basic_RVs:
-        return model.register_rv(change_dist_size(value, ()), name)
-    return value
+    if not (value.owner and isinstance(value.owner.op, RNGConsumerOp)) or value in model.basic_RVs:
+        return value
+    if value.name or value.ndim:
+        raise ValueError(f"A prior for {name} must be a scalar .dist(), as pm.Gamma.dist(1, 1) is.")
+    size = (model.dim_lengths[dims],) if dims else ()
+    return model.register_rv(change_dist_size(value, size), name, dims=dims)
 
 
-def positive(name: str, value: Any) -> float:
-    """Check that an option is a positive, finite number."""
-    if not isinstance(value, int | float | np.number) or not 0 < value < np.inf:
-        raise ValueError(f"{name} must be a positive number, but is {value!r}.")
-    return float(value)
+def draw_log_gammas(rng: np.random.Generator, shapes: np.ndarray) -> np.ndarray:
+    """Logarithms of Gamma draws. Gamma(a) is Gamma(a + 1) U^(1/a), which cannot underflow."""
+    return np.log(rng.standard_gamma(shapes + 1)) - rng.standard_exponential(len(shapes)) / shapes

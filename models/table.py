@@ -10,7 +10,6 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
-import psutil
 from scipy import sparse
 
 _NORMAL_5_TO_95 = 3.29
@@ -172,28 +171,6 @@ def read_table(data: Any, counts: Any = None) -> Table:
             "cannot be stored. Multiply it by a constant."
         )
     return table
-
-
-def require_memory(size: float, what: str, remedy: str = "Ask for fewer draws or rows.") -> None:
-    """Refuse a job that needs more than half of the machine's memory.
-
-    The environment variable ``THALI_MEMORY_GB`` sets another limit.
-
-    Parameters
-    ----------
-    size : float
-        The bytes needed.
-    what : str
-        The job, as the subject of a sentence: "The co-clustering matrix".
-    remedy : str
-        A sentence on how to make the job smaller.
-    """
-    limit = float(os.environ.get("THALI_MEMORY_GB", psutil.virtual_memory().total / 2e9))
-    if size / 1e9 > limit:
-        raise MemoryError(
-            f"{what} needs {size / 1e9:,.2f} GB, and the limit is {limit:,.2f} GB. {remedy} "
-            "The environment variable THALI_MEMORY_GB sets the limit."
-        )
 
 
 def column_names(data: Any) -> list[Hashable]:

@@ -5,6 +5,7 @@ import xarray as xr
 from scipy import stats
 
 from thali.inference.fits.mixture import MixtureFit
+from thali.inference.fits.mixture_reading import Reading
 from thali.models.mixture.covariance import Covariance
 from thali.models.mixture.draws import MixtureDraws
 from thali.models.table import read_table
@@ -45,7 +46,9 @@ def assemble(data, draws, counts=None, **options):
     loglik = np.random.default_rng(0).normal(size=draws.sizes.shape)
     sample_stats = xr.Dataset({"loglik": (("chain", "draw"), loglik)})
     table = read_table(data, counts)
-    return MixtureFit.assemble(table, draws, {}, sample_stats, random_seed=0, **options)
+    return MixtureFit.assemble(
+        Reading(table, draws, {}, sample_stats, []), random_seed=0, **options
+    )
 
 
 def naive_terms(draws, row):

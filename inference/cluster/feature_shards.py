@@ -13,6 +13,7 @@ import numpy as np
 from ..kernels.features import draw
 from ..kernels.features.plan import BLOCK, SAMPLE
 from ..kernels.features.scales import Scales
+from ..kernels.features.start import Start
 from ..kernels.features.state import State, new_state
 from ..kernels.pinning import pin
 
@@ -52,13 +53,6 @@ class Reply(NamedTuple):
     log_likelihood: float
     sampled: np.ndarray | None
     z: np.ndarray | None
-
-
-class Start(NamedTuple):
-    """A chain's first Z: a row holds a feature if `row @ weights` exceeds its threshold."""
-
-    weights: np.ndarray
-    thresholds: np.ndarray
 
 
 @dataclass
@@ -105,7 +99,7 @@ def replay(shard: Shard, origin: Start | np.ndarray, log: list[Sweep]) -> Reply:
     for first in range(0, len(state.x), BLOCK):
         rows = slice(first, first + BLOCK)
         if isinstance(origin, Start):
-            state.z[rows] = state.x[rows] @ origin.weights > origin.thresholds
+            state.z[rows] = origin.guess(state.x[rows])
         else:
             state.z[rows] = np.unpackbits(origin[rows], axis=1, count=state.z.shape[1])
     draw.recount(pin(state), pin(shard.scales))

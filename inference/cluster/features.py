@@ -10,17 +10,19 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 
+from ...models.core import draw_log_gammas
 from ..kernels.features import draw
 from ..kernels.features.draw import Moves
 from ..kernels.features.plan import FIRST, LENGTH, SAMPLE
 from ..kernels.features.prior import PROCESS, STICKS, Prior
 from ..kernels.features.sampler import Sampler, draw_prior
+from ..kernels.features.start import Start
 from ..kernels.features.state import new_state
 from ..kernels.pinning import pin
 from ..kernels.streams import Stream, draw_seed
 from ..steps.features import FeatureGibbs
 from ..steps.graph import Point
-from .feature_shards import Reply, Start, Sweep, make_shard, replay, sweep_shard
+from .feature_shards import Reply, Sweep, make_shard, replay, sweep_shard
 from .shards import Shards
 
 CHECKPOINT = 50  # sweeps between the driver's copies of Z
@@ -37,7 +39,8 @@ class _Chain:
         sums = new_state(np.zeros((1, len(state.noise))), state.z.shape[1], bool(state.counts[-1]))
         sums.counts[-1] *= self.rows
         self.sums = sums._replace(loadings=state.loadings, spread=state.spread, noise=state.noise)
-        self.origins: list[Any] = [_start(sampler)] * len(held)
+        start = Start.of(state.loadings, state.noise, state.counts[:-1] / len(state.x))
+        self.origins: list[Any] = [start] * len(held)
         self.log: list[Sweep] = []
         self.key = -1
 
@@ -99,20 +102,8 @@ def _log_frequencies(prior: Prior, counts: np.ndarray, rng: np.random.Generator)
     """The sticks, or else draws from Beta(m + α/K, N − m + 1) that cannot underflow."""
     if prior.kind == STICKS:
         return prior.log_frequency
-    shape = counts + prior.alpha / len(counts)
-    held = np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(len(shape)) / shape
+    held = draw_log_gammas(rng, counts + prior.alpha / len(counts))
     return -np.logaddexp(0, np.log(rng.standard_gamma(prior.rows - counts + 1)) - held)
-
-
-def _start(sampler: Sampler) -> Start:
-    """Rows start from their rounded least-squares solution, under the sample's loadings."""
-    state = sampler.state
-    shares = state.counts[:-1] / len(state.x)
-    loadings = state.loadings[:-1] * (shares > 0)[:, None]
-    weighted, stiffness = loadings / state.noise**2, 1 / (0.01 + shares * (1 - shares))
-    covariance = np.linalg.inv(weighted @ loadings.T + np.diag(stiffness))
-    known = stiffness * shares - weighted @ state.loadings[-1]
-    return Start(weighted.T @ covariance, 0.5 - known @ covariance)
 
 
 class ShardedFeatureGibbs(FeatureGibbs):

@@ -1,7 +1,7 @@
 """Fits whose rows are on a cluster: whatever has one answer a row is a lazy Dask collection."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from ..fits.base import Fit
 from ..fits.features import FeatureFit
@@ -14,13 +14,6 @@ class OnCluster(Fit):
 
     plain: type[Fit]
     collection: Any
-
-    @classmethod
-    def of(cls, fit: Fit, collection: Any) -> Self:
-        """The fit of a sample, with the collection that the sample came from."""
-        lazy = cls(fit.idata)
-        lazy.collection = collection
-        return lazy
 
     def _lazily(self, method: str, rows: Any) -> Any:
         """A method of the plain fit, on the fitted collection, another one, or rows in memory."""
@@ -83,3 +76,10 @@ class ClusterFeatureFit(OnCluster, FeatureFit):
 
     def reconstruct(self, rows: Any = None) -> Any:
         return self._lazily("reconstruct", rows)
+
+
+def on_cluster(fit: Fit, collection: Any) -> Any:
+    """The fit of a sample, with the collection that the sample came from."""
+    lazy = (ClusterMixtureFit if isinstance(fit, MixtureFit) else ClusterFeatureFit)(fit.idata)
+    lazy.collection = collection
+    return lazy

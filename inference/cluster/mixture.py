@@ -110,7 +110,7 @@ class _ShardedSampler(Sampler):
 class ShardedMixtureGibbs(MixtureGibbs):
     """`MixtureGibbs` on the model of a sample, with the likelihood of every shard in its place."""
 
-    def __init__(self, model: pm.Model, shards: Shards, spreading: Spreading) -> None:
+    def __init__(self, model: pm.Model, shards: Shards) -> None:
         super().__init__(model=model, rounds=1, split_merges=0, reseats=0)
         prior = self.layout.weight_prior
         if prior is not None and prior.infinite:
@@ -118,7 +118,7 @@ class ShardedMixtureGibbs(MixtureGibbs):
                 f"weights={prior.__name__} cannot be exact over shards, as it needs labels that a "
                 'lost worker would take with it. Use weights="mfm", or give components.'
             )
-        self.shards, self.spreading = shards, spreading
+        self.shards, self.spreading = shards, model.spreading  # type: ignore[attr-defined]
         self._held: list[Any] = []
 
     def start_chain(self, point: Point) -> MixtureChain:

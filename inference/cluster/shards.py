@@ -63,7 +63,7 @@ class Shards:
             )
         from dask import delayed
 
-        self.client, self._delayed = client, delayed
+        self.collection, self.client, self._delayed = table, client, delayed
         parts = _partitions(table)
         sizes = np.array(client.compute([delayed(_count)(part) for part in parts], sync=True))
         if not sizes.any():

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
+import scipy
 from numpy.typing import ArrayLike
-from scipy import stats
 
 Quantities = Callable[[Mapping[str, np.ndarray]], Mapping[str, ArrayLike]]
 
@@ -38,7 +38,7 @@ class Calibration:
         result = {}
         for name, ranks in self.ranks.items():
             flat = ranks.reshape(len(ranks), -1)
-            tests = stats.kstest(np.hstack([flat, np.abs(2 * flat - 1)]), "uniform").pvalue
+            tests = scipy.stats.kstest(np.hstack([flat, np.abs(2 * flat - 1)]), "uniform").pvalue
             result[name] = min(1.0, float(tests.min()) * tests.size)
         return result
 

@@ -1,10 +1,10 @@
 """Whether chains have converged, judged from plain arrays of draws."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
-from arviz_stats.base import array_stats
 from numpy.typing import ArrayLike
 
 FEWEST_DRAWS = 50
@@ -83,8 +83,8 @@ def check_convergence(draws: Mapping[str, ArrayLike], disagreement: float = 0.0)
             continue
         worst = _most_suspect(series if varies.all() else series[:, :, varies])
         with np.errstate(divide="ignore", invalid="ignore"):
-            r_hat[name] = float(np.nan_to_num(array_stats.rhat(worst), nan=1, posinf=np.inf).max())
-            ess[name] = float(array_stats.ess(worst).min())
+            r_hat[name] = float(np.nan_to_num(_arviz().rhat(worst), nan=1, posinf=np.inf).max())
+            ess[name] = float(_arviz().ess(worst).min())
         faults += _faults(name, series[:, :, varies], r_hat[name], ess[name])
     if disagreement > DISAGREEMENT:
         faults.append((2, f"The chains group the rows differently: {_RUN_LONGER}."))
@@ -95,6 +95,11 @@ def check_convergence(draws: Mapping[str, ArrayLike], disagreement: float = 0.0)
     return Convergence(True, "No sign of trouble in the chains.", r_hat, ess)
 
 
+def _arviz() -> Any:
+    """ArviZ's statistics of arrays, which take a second to import."""
+    return import_module("arviz_stats.base").array_stats
+
+
 def _most_suspect(series: np.ndarray) -> np.ndarray:
     """The few entries (entry, chain, draw) that are worth the cost of ranking their draws."""
     entries = np.moveaxis(series, -1, 0)
@@ -103,7 +108,7 @@ def _most_suspect(series: np.ndarray) -> np.ndarray:
     if len(entries) > 2 * _CHECKED:
         centered = entries - entries.mean(axis=(1, 2), keepdims=True)
         with np.errstate(divide="ignore", invalid="ignore"):
-            scores = [array_stats.rhat(x, method="split") for x in (centered, np.abs(centered))]
+            scores = [_arviz().rhat(x, method="split") for x in (centered, np.abs(centered))]
         entries = entries[np.unique(np.argsort(np.negative(scores))[:, :_CHECKED])]
     return entries.astype(float)
 

@@ -2,41 +2,48 @@
 
 import warnings
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
-from arviz_stats.base import array_stats
-from arviz_stats.utils import ELPDDataLOO
 
-from ...models.table import require_memory
+from ...models.memory import require_memory
 from .densities import log_mean_exp
 
-_ALWAYS_SMOOTHED = 20_000  # rows
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDDataLOO
+
+_ALWAYS_SMOOTHED = 4000  # rows
 _EVEN = np.log(1.5)
 
 
-def leave_one_out(blocks: Iterable[np.ndarray], counts: np.ndarray | None = None) -> ELPDDataLOO:
+def leave_one_out(
+    blocks: Iterable[np.ndarray], rows: int, counts: np.ndarray | None = None
+) -> "ELPDDataLOO":
     """ArviZ's PSIS-LOO, without ever holding every row's log-likelihood under every draw.
 
-    Smoothing takes 0.2 ms a row. Past the first 20,000 it is left out, and Pareto k is NaN, for
+    Smoothing takes 0.1 ms a row. In a table of over 4,000 it is left out, and Pareto k is NaN, for
     rows that have no importance weight over 1.5 times their mean: there it has nothing to do.
 
     Parameters
     ----------
     blocks : iterable of arrays (chain, draw, row)
         The log-likelihood of successive rows, each with its own latent variables integrated out.
+    rows : int
+        How many there are in all.
     counts : array (row,), optional
         How often each row occurs. One occurrence is left out at a time.
     """
+    from arviz_stats.utils import ELPDDataLOO  # which takes a second to import
+
     if counts is not None:
         require_memory(24 * counts.sum(), "A score for each counted row", "Use log_density.")
-    parts, rows = [], 0
+    parts = []
     for block in blocks:
         chains, draws, _ = block.shape
         if chains * draws < 30:
             raise ValueError(f"{chains * draws} draws are too few for LOO. Sample at least 400.")
-        parts.append(_score(block, smooth_all=rows < _ALWAYS_SMOOTHED))
-        rows += block.shape[2]
+        parts.append(_score(block, smooth_all=rows <= _ALWAYS_SMOOTHED))
     elpd_i, pareto_k, p_i = (
         np.repeat(np.concatenate(part), 1 if counts is None else counts)
         for part in zip(*parts, strict=True)
@@ -66,11 +73,13 @@ def leave_one_out(blocks: Iterable[np.ndarray], counts: np.ndarray | None = None
 
 def _score(block: np.ndarray, smooth_all: bool) -> np.ndarray:
     """Each row's expected log density, Pareto k and effective number of parameters."""
+    from arviz_stats.base import array_stats
+
     flat = block.reshape(-1, block.shape[2])
-    elpd = -log_mean_exp(-flat)
-    result = np.array([elpd, np.full(len(elpd), np.nan), log_mean_exp(flat.copy()) - elpd])
+    elpd, pareto_k = -log_mean_exp(-flat), np.full(flat.shape[1], np.nan)
     if (uneven := smooth_all | (elpd - flat.min(axis=0) > _EVEN)).any():
         # PSIS refuses ties, which a row with no values has. The ramp is far below any error.
-        ramp = np.linspace(0, 1e-9, len(flat)).reshape(block.shape[:2])
-        result[:, uneven] = array_stats.loo(np.moveaxis(block, -1, 0)[uneven] + ramp)
-    return result
+        each = flat.T[uneven] + np.linspace(0, 1e-9, len(flat))
+        log_weights, pareto_k[uneven] = array_stats.psislw(each, axis=-1)
+        elpd[uneven] = log_mean_exp((log_weights + each).T) + np.log(len(flat))
+    return np.array([elpd, pareto_k, log_mean_exp(flat.copy()) - elpd])

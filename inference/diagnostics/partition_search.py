@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...models.table import require_memory
+from ...models.memory import require_memory
 from ..kernels import partitions as kernels
 from ..kernels.partitions import Items
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import xlogy
 
-from ...models.table import require_memory
+from ...models.memory import require_memory
 from ..kernels import partitions as kernels
 from ..kernels.partitions import Items
 from .partition_search import Search, by_size, tabulate

@@ -8,18 +8,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.utils import ELPDDataLOO
 
 from ...models.table import Table
 from ..diagnostics.convergence import Convergence
 from ..diagnostics.loo import leave_one_out
 from . import storage
 from .predictive import Predictive
+
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDDataLOO
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -110,14 +112,14 @@ class Fit(Predictive):
         """Draw a one-page overview, and return its axes."""
         return import_module("..plots", __package__).overview(self, **options)
 
-    def loo(self) -> ELPDDataLOO:
+    def loo(self) -> "ELPDDataLOO":
         """Leave-one-out cross-validation by PSIS, as ArviZ's own result, for `arviz.compare`.
 
         A whole row is left out at a time, with its label or features integrated out.
         """
         rows = np.arange(len(self.table.values))
         blocks = np.array_split(rows, -(-len(rows) // 4096))
-        return leave_one_out(map(self._log_likelihood, blocks), self.table.counts)
+        return leave_one_out(map(self._log_likelihood, blocks), len(rows), self.table.counts)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, its table included, as one netCDF file. `thali.load` reads it.

@@ -1,26 +1,23 @@
 """The result of fitting a latent feature model."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 import pymc as pm
-import xarray as xr
 
 from ...models.features.redundancy import Relation
 from ...models.table import Table
 from ..diagnostics.convergence import FEWEST_DRAWS, Convergence, check_convergence
 from .base import Fit
-from .feature_draws import Record, Source, kept_every, record
+from .feature_groups import make_groups
 from .feature_predictive import Predictor
+from .feature_records import kept_every, record, stack
+from .feature_source import Source
 
 _NOTABLE = 0.02  # the share of rows from which chains must agree that a feature exists
-# Whether the rows of a call are the fitted ones, which is asked again for each block of them.
-_COMPARED: WeakKeyDictionary[Table, bool] = WeakKeyDictionary()
 
 
 class FeatureFit(Fit):
@@ -70,7 +67,7 @@ class FeatureFit(Fit):
         every = 1 if keep_assignments else kept_every(*z.shape[1:3])
         records = [
             [
-                record(np.ascontiguousarray(each, np.int8), loadings[c, i], i % every == 0, {})
+                record(np.ascontiguousarray(each, np.int8), loadings[c, i], i % every == 0)
                 for i, each in enumerate(chain)
             ]
             for c, chain in enumerate(z)
@@ -78,23 +75,8 @@ class FeatureFit(Fit):
         if "sample_stats" not in idata.children or "loglik" not in idata["sample_stats"]:
             raise ValueError("The draws have no `loglik` statistic. Let pm.sample choose the step.")
         draws = dict(zip(names[2:], others, strict=True))
-        loglik = idata["sample_stats"]["loglik"].values
-        return cls.assemble(source, records, draws, loglik, keep_assignments)
-
-    @classmethod
-    def assemble(
-        cls,
-        source: Source,
-        records: list[list[Record]],
-        draws: Mapping[str, np.ndarray],
-        loglik: np.ndarray,
-        keep_assignments: bool,
-    ) -> Self:
-        """The part of making a fit that `from_draws` and `fit_features` share."""
-        groups, notes = source.groups(records, draws, keep_assignments)
-        coords = {name: groups["posterior"][name] for name in ("chain", "draw")}
-        groups["sample_stats"] = xr.Dataset({"loglik": (("chain", "draw"), loglik)}, coords)
-        return cls.from_groups(source.table, groups, notes)
+        recorded = stack(records, draws, idata["sample_stats"]["loglik"].values)
+        return cls.from_groups(source.table, *make_groups(source, recorded, keep_assignments))
 
     @property
     def n_features(self) -> int:
@@ -177,11 +159,15 @@ class FeatureFit(Fit):
         """The mean of a feature's variable over the draws that have the feature."""
         return (self._posterior[name].values.mean(axis=(0, 1)).T / self._presence.mean(axis=0)).T
 
+    def _rows(self, rows: Any) -> Table:
+        new = super()._rows(rows)
+        if new is not self.table and np.array_equal(new.values, self.table.values, equal_nan=True):
+            return replace(new, values=self.table.values)
+        return new
+
     def _is_fitted(self, rows: Table) -> bool:
         """The fitted rows' features are already in the posterior, and must not be counted twice."""
-        if rows not in _COMPARED:
-            _COMPARED[rows] = np.array_equal(rows.values, self.table.values, equal_nan=True)
-        return _COMPARED[rows]
+        return rows.values is self.table.values
 
     def _modelled(self, values: np.ndarray) -> np.ndarray:
         return values[:, self._relation.kept] if len(self._relation.derived) else values

@@ -1,7 +1,5 @@
 """One call from a table to its latent features."""
 
-import json
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,18 +7,19 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from ...models.features.builder import DEFAULT_SLOTS, latent_features
-from ...models.table import Table, read_table, require_memory
+from ...models.table import Table
 from ..cluster.features import ShardedFeatureGibbs
-from ..cluster.fits import ClusterFeatureFit
-from ..cluster.shards import Shards, is_distributed
+from ..cluster.shards import is_distributed
 from ..kernels.features.prior import PROCESS
 from ..steps.features import FeatureGibbs
-from ..steps.graph import Point
-from .feature_draws import Record, Source, kept_every, record
+from .feature_groups import make_groups
+from .feature_records import Recorded, kept_every, record_features
+from .feature_source import Source
 from .features import FeatureFit
-from .sampling import Sampling, StopSampling, run_chains, split_options
+from .fitting import deliver, open_table
+from .sampling import Sampling, split_options, with_room
 
-_MOST_SLOTS = 1024
+_MOST_SLOTS = 864
 
 
 def fit_features(
@@ -52,40 +51,32 @@ def fit_features(
     2
     """
     building, sampling = split_options(options, latent_features, ("sampler", "keep_assignments"))
-    slots, shards = building.pop("max_features", None), None
+    cap = building.pop("max_features", None)
     if is_distributed(table):
         _refuse_over_shards(sampler, keep_assignments)
-        shards, sampling = Shards(table, sampling.client), replace(sampling, client=None, cores=1)
-        building.setdefault("prior", "beta-bernoulli")
-        slots = _truncation(shards.sample, building, sampling) if slots is None else slots
-    rows = read_table(table) if shards is None else shards.sample
-    grow = slots is None
-    slots = DEFAULT_SLOTS if grow else slots
-    while True:
-        source = Source(latent_features(rows, max_features=slots, **building))
-        if shards is not None:
-            source.rows = int(shards.sizes.sum())
-        try:
-            can_grow = grow and source.kind == PROCESS and slots < _MOST_SLOTS
-            records = _sample(source, sampling, sampler, keep_assignments, can_grow, shards)
-            break
-        except StopSampling:
-            slots *= 4 if slots == DEFAULT_SLOTS else 2
-
-    values = {
-        name: np.array([[each.others[name] for each in chain] for chain in records])
-        for name in records[0][0].others
-    }
-    draws = source.untransformed(values)
-    fit = FeatureFit.assemble(source, records, draws, values["loglik"], keep_assignments)
+    rows, shards, sampling = open_table(table, sampling)
     if shards is not None:
-        fit.idata.attrs["thali_notes"] = json.dumps([*fit.notes, shards.note()])
-    for note in fit.notes:
-        if "max_features" in note:
-            warnings.warn(note, stacklevel=2)
-    if not fit.converged:
-        warnings.warn(fit.convergence.message, stacklevel=2)
-    return fit if shards is None else ClusterFeatureFit.of(fit, table)
+        building.setdefault("prior", "beta-bernoulli")
+        cap = _truncation(rows, building, sampling) if cap is None else cap
+    sampling, threads = sampling.share_cores(rows.values.size)
+    length, columns = rows.values.shape
+    every = 1 if keep_assignments else kept_every(sampling.draws, length)
+    # On a small table, sweeps cost less than handling a draw, and features are less certain.
+    sweeps = int(np.clip(400_000 / (length * (30 + columns)), 1, 8))
+
+    def run(slots: int, may_grow: bool) -> tuple[Source, Recorded]:
+        source = Source(latent_features(rows, max_features=slots, **building))
+        if shards is None:
+            step = FeatureGibbs(model=source.model, sampler=sampler, sweeps=sweeps, threads=threads)
+        else:
+            source.rows = int(shards.sizes.sum())
+            step = ShardedFeatureGibbs(source.model, shards, source.relation.kept, every)
+        may_grow = may_grow and source.kind == PROCESS and slots < _MOST_SLOTS
+        return source, record_features(source, step, sampling, every, may_grow)
+
+    source, recorded = with_room(run, cap, DEFAULT_SLOTS)
+    fit = FeatureFit.from_groups(rows, *make_groups(source, recorded, keep_assignments))
+    return deliver(fit, shards, "max_features")
 
 
 def _refuse_over_shards(sampler: str, keep_assignments: bool) -> None:
@@ -105,55 +96,11 @@ def _truncation(sample: Table, building: dict[str, Any], sampling: Sampling) -> 
     once = replace(sampling, draws=1, tune=1, chains=1, progressbar=False)
     # These hyperpriors would bring in NUTS, and are refused later.
     options = {name: each for name, each in building.items() if not isinstance(each, Variable)}
-    options["prior"], slots = "ibp", DEFAULT_SLOTS
-    while True:
-        model = latent_features(sample, max_features=slots, **options)
-        step = FeatureGibbs(model=model)
-        step.advise = False
-        [[found]] = run_chains(model, once, lambda _, __, stats: stats["n_features"], step=step)
-        if found < slots or slots >= _MOST_SLOTS:
-            return int(found + max(8, found // 2))
-        slots *= 4 if slots == DEFAULT_SLOTS else 2
 
+    def count(slots: int, _: bool) -> int:
+        source = Source(latent_features(sample, max_features=slots, **options | {"prior": "ibp"}))
+        step = FeatureGibbs(model=source.model)
+        return np.count_nonzero(record_features(source, step, once, 1, slots < _MOST_SLOTS).counts)
 
-def _sample(
-    source: Source,
-    sampling: Sampling,
-    sampler: str,
-    keep_assignments: bool,
-    can_grow: bool,
-    shards: Shards | None,
-) -> list[list[Record]]:
-    model, (rows, columns), slots = source.model, source.table.values.shape, source.slots
-    every = 1 if keep_assignments else kept_every(sampling.draws, rows)
-    if shards is None:
-        # On a small table, sweeps cost less than handling a draw, and features are less certain.
-        sweeps = int(np.clip(400_000 / (rows * (30 + columns)), 1, 8))
-        threads = sampling.threads(rows * columns)
-        step = FeatureGibbs(model=model, sampler=sampler, sweeps=sweeps, threads=threads)
-    else:
-        step = ShardedFeatureGibbs(model, shards, source.relation.kept, every)
-    step.advise = False
-    # Half of the slots are taken to be in use.
-    each = slots * (12 * columns + rows * (keep_assignments / 2 + 1 / 8 / every)) + 4000
-    remedy = "Ask for fewer draws" + (
-        ", or leave out keep_assignments." if keep_assignments else "."
-    )
-    require_memory(sampling.chains * sampling.draws * each, "Storing the draws", remedy)
-    z, loadings = step.keys["z"], step.keys["loadings"]
-    names = [model.rvs_to_values[rv].name for rv in source.variables]
-
-    def watch(statistics: dict[str, Any]) -> None:
-        if can_grow and statistics["n_features"] == slots:
-            raise StopSampling
-
-    def keep(draw: int, point: Point, statistics: dict[str, Any]) -> Record:
-        others = {name: point[name] for name in names} | {"loglik": statistics["loglik"]}
-        if "counts" not in statistics:
-            return record(point[z], point[loadings], draw % every == 0, others)
-        # A slot may have holders on the cluster and none in the sample.
-        occupied = statistics["counts"].nonzero()[0]
-        packed = None if draw % every else np.packbits(point[z].T[occupied], axis=1)
-        return Record(statistics["counts"][occupied], point[loadings][occupied], packed, others)
-
-    return run_chains(model, sampling, keep, step=step, watch=watch)
+    found = int(with_room(count, None, DEFAULT_SLOTS))
+    return found + max(8, found // 2)

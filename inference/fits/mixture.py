@@ -1,6 +1,5 @@
 """A fitted mixture: its clusters, their uncertainty, and the clusters of new rows."""
 
-from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,8 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ...models.memory import require_memory
 from ...models.mixture.draws import MixtureDraws
-from ...models.table import Table, require_memory
+from ...models.table import Table
 from ..diagnostics import partitions
 from ..diagnostics.alignment import LabelDraws, draw_partitions, estimate_labels, find_clusters
 from ..diagnostics.convergence import Convergence, check_convergence
@@ -18,8 +18,8 @@ from ..diagnostics.partitions import CredibleBall, Loss
 from . import mixture_groups as groups
 from .base import Fit
 from .mixture_predictive import MixturePredictive
+from .mixture_reading import Reading, read_draws
 from .predictive import Seed
-from .reading import read_draws
 
 _SPOKEN = {
     "n_clusters": "the number of clusters",
@@ -57,22 +57,12 @@ class MixtureFit(Fit, MixturePredictive):
 
         `loss`, "vi" or "binder", is what the point estimate minimises in expectation.
         """
-        read = read_draws(model, idata)
-        return cls.assemble(*read[:4], loss=loss, random_seed=random_seed, notes=read.notes)
+        return cls.assemble(read_draws(model, idata), loss, random_seed)
 
     @classmethod
-    def assemble(
-        cls,
-        table: Table,
-        draws: MixtureDraws,
-        scalars: Mapping[str, Any],
-        sample_stats: xr.Dataset,
-        *,
-        loss: str | Loss = "vi",
-        random_seed: Seed = None,
-        notes: Sequence[str] = (),
-    ) -> Self:
-        """Make a fit from unaligned draws, and other quantities (chain, draw) for its posterior."""
+    def assemble(cls, reading: Reading, loss: str | Loss = "vi", random_seed: Seed = None) -> Self:
+        """Make a fit from unaligned draws."""
+        table, draws, scalars, sample_stats, notes = reading
         loss, rng = Loss(loss), np.random.default_rng(random_seed)
         if draws.held is None:
             draws = draws._replace(held=_draw_held(table, draws, rng))

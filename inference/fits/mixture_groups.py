@@ -8,9 +8,10 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
+from ...models.memory import require_memory
 from ...models.mixture.covariance import Covariance
 from ...models.mixture.draws import MixtureDraws
-from ...models.table import Table, require_memory
+from ...models.table import Table
 from ..diagnostics.alignment import Links
 from ..diagnostics.densities import Densities, spread_draws
 

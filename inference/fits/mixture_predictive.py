@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ...models.memory import require_memory
 from ...models.mixture.draws import MixtureDraws
-from ...models.table import Table, column_names, require_memory
+from ...models.options import interval_levels, whole_number
+from ...models.table import Table, column_names
 from ..diagnostics.densities import Densities, log_mean_exp
-from .predictive import Predictive, Seed, whole_number
+from .predictive import Predictive, Seed
 
 _ROWS = 2048  # at a time, where each needs a number for every draw
 
@@ -73,7 +75,7 @@ class MixturePredictive(Predictive):
 
     def density_interval(self, rows: Any = None, prob: float = 0.9) -> tuple[Any, Any]:
         """The lower and upper ends of a pointwise credible band for the density at each row."""
-        new, levels = self._rows(rows), self._levels(prob)
+        new, levels = self._rows(rows), interval_levels(prob)
         ends = np.empty((2, len(new.values)))
         for start in range(0, len(new.values), _ROWS):
             each = self._densities.log_likelihoods(new.values[start : start + _ROWS])
@@ -132,7 +134,7 @@ class Conditional:
     def simulate(self, n: int, random_seed: Seed = None) -> Any:
         """`n` rows for each case: those of the first case, then those of the second, and so on."""
         values, answer = self._rows.values, self._answer
-        require_memory(24 * whole_number(n) * values.size, "Simulating these rows", "Lower n.")
+        require_memory(24 * whole_number("n", n) * values.size, "Simulating these rows", "Lower n.")
         rng = np.random.default_rng(random_seed)
         gaps = self._joint._densities.draw_gaps(values, n, rng)
         drawn = gaps[:, np.nonzero(np.isnan(values))[1] >= self._known].reshape(n, len(values), -1)

@@ -1,12 +1,13 @@
 """What every predictive distribution can do: score rows, fill their gaps, and make new ones."""
 
-import numbers
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
-from ...models.table import Table, require_memory
+from ...models.memory import require_memory
+from ...models.options import interval_levels, whole_number
+from ...models.table import Table
 
 Seed = int | np.random.Generator | None
 
@@ -44,7 +45,7 @@ class Predictive(ABC):
 
         Observed cells are the same in both. The ends are quantiles of 2,000 predictive draws.
         """
-        levels = self._levels(prob)
+        levels = interval_levels(prob)
         new, rng = self._rows(rows), np.random.default_rng(random_seed)
         ends = np.repeat(new.values[None], 2, axis=0)
         for which in _blocks_with_gaps(new, _INTERVAL_DRAWS):
@@ -56,7 +57,9 @@ class Predictive(ABC):
     def impute_draws(self, rows: Any = None, n: int = 5, random_seed: Seed = None) -> list[Any]:
         """Multiple imputation: a list of `n` tables, each with its gaps drawn afresh."""
         new, rng = self._rows(rows), np.random.default_rng(random_seed)
-        require_memory(16 * whole_number(n) * new.values.size, f"Making {n} tables", "Lower n.")
+        require_memory(
+            16 * whole_number("n", n) * new.values.size, f"Making {n} tables", "Lower n."
+        )
         tables = np.repeat(new.values[None], n, axis=0)
         if len(which := np.flatnonzero(np.isnan(new.values).any(axis=1))):
             # All rows at once, so that each table rests on one draw of the parameters.
@@ -65,18 +68,12 @@ class Predictive(ABC):
 
     def simulate(self, n: int, random_seed: Seed = None) -> Any:
         """`n` new rows from the posterior predictive distribution."""
-        size = 24 * whole_number(n) * len(self.table.columns)
+        size = 24 * whole_number("n", n) * len(self.table.columns)
         require_memory(size, f"Simulating {n:,} rows", "Lower n.")
         return self.table.new_rows(self._simulate(n, np.random.default_rng(random_seed)))
 
     def _rows(self, rows: Any) -> Table:
         return self.table if rows is None else self.table.match(rows)
-
-    @staticmethod
-    def _levels(prob: float) -> list[float]:
-        if not 0 < prob < 1:
-            raise ValueError(f"prob is {prob}, and must be between 0 and 1, such as 0.9.")
-        return [0.5 - prob / 2, 0.5 + prob / 2]
 
     # What a model supplies. Arrays are in the data's units, and `which` holds positions of rows.
 
@@ -95,13 +92,6 @@ class Predictive(ABC):
         self, rows: Table, which: np.ndarray, n: int, rng: np.random.Generator
     ) -> np.ndarray:
         """(n, gaps): draws of the gaps of `rows.values[which]`, in row-major order."""
-
-
-def whole_number(n: Any, name: str = "n") -> int:
-    """`n`, if it is a positive whole number."""
-    if not isinstance(n, numbers.Integral) or n < 1:
-        raise ValueError(f"{name} is {n!r}, and must be a whole number of at least 1.")
-    return int(n)
 
 
 def _blocks_with_gaps(rows: Table, draws: int) -> list[np.ndarray]:

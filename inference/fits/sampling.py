@@ -3,20 +3,26 @@
 import contextlib
 import difflib
 import inspect
-import numbers
-import os
+import multiprocessing
+import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import joblib
 import numpy as np
 import pymc as pm
 from pymc.util import get_random_generator
 
+from ...models.options import whole_number
+from ..steps.base import Step
 from ..steps.graph import Point
+
+_CELLS_A_THREAD = 250_000
 
 
 @dataclass(frozen=True)
@@ -34,19 +40,30 @@ class Sampling:
 
     def __post_init__(self) -> None:
         for name, least in {"draws": 1, "tune": 0, "chains": 1, "cores": 1}.items():
-            value = getattr(self, name)
-            if value is None and name in ("tune", "cores"):
-                continue
-            if not isinstance(value, numbers.Integral) or value < least:
-                raise ValueError(
-                    f"{name} must be a whole number, {least} or more, but is {value!r}."
-                )
+            if getattr(self, name) is not None or name in ("draws", "chains"):
+                whole_number(name, getattr(self, name), least)
 
-    def threads(self, cells: int) -> int:
-        """Threads for each chain: the cores left idle, if a table of this size can use them."""
-        if self.client is not None or cells < 500_000:
-            return 1
-        return max(1, (self.cores or os.cpu_count() or 1) // self.chains)
+    def share_cores(self, cells: int) -> tuple["Sampling", int]:
+        """For a table of this size: the sampling with `cores` set, and the threads of each chain.
+
+        Chains get processes first, and the cores left over become threads.
+        """
+        if self.client is not None:
+            return self, 1
+        cores = self.cores or joblib.cpu_count()
+        processes = min(cores, self.chains)
+        if self.cores is None and not self._processes_pay(cells):
+            processes = 1
+        threads = max(1, min(cores // processes, cells // _CELLS_A_THREAD))
+        return replace(self, cores=processes), threads
+
+    def _processes_pay(self, cells: int) -> bool:
+        """One that is not forked takes seconds to import PyMC, and a daemon can have none."""
+        context = self.mp_ctx
+        if context is None or isinstance(context, str):
+            context = multiprocessing.get_context(context)
+        worth_it = context.get_start_method() == "fork" or cells >= _CELLS_A_THREAD
+        return worth_it and not multiprocessing.current_process().daemon
 
 
 def split_options(
@@ -70,8 +87,18 @@ def split_options(
     )
 
 
-class StopSampling(Exception):  # noqa: N818
-    """Raised by `keep` or `watch` to abandon a run, as when a cap on storage binds."""
+class CapReachedError(Exception):
+    """Raised by `watch` to abandon a run whose cap on storage binds."""
+
+
+def with_room[Result](run: Callable[[int, bool], Result], cap: int | None, slots: int) -> Result:
+    """`run(slots, may_grow)` under the user's `cap`; or else with more slots until they suffice."""
+    if cap is not None:
+        return run(cap, False)
+    while True:
+        with contextlib.suppress(CapReachedError):
+            return run(slots, True)
+        slots *= 3
 
 
 def run_chains[Record](
@@ -79,7 +106,7 @@ def run_chains[Record](
     sampling: Sampling,
     keep: Callable[[int, Point, dict[str, Any]], Record],
     *,
-    step: Any = None,
+    step: Step,
     watch: Callable[[dict[str, Any]], None] = lambda statistics: None,
 ) -> list[list[Record]]:
     """Sample, and return what `keep(draw, point, statistics)` made of each draw, chain by chain.
@@ -100,8 +127,9 @@ def run_chains[Record](
             chain = records[draw.chain]
             chain.append(keep(len(chain), draw.point, statistics))
 
+    alone = sampling.cores == 1 or sampling.chains == 1
     # PyMC ends by asking the trace for the draws, which is where `_NoTrace` stops it.
-    with contextlib.suppress(_Finished):
+    with contextlib.nullcontext() if alone else _shared(step), contextlib.suppress(_Finished):
         pm.sample(
             **{name: value for name, value in vars(sampling).items() if name != "client"},
             model=model,
@@ -111,6 +139,15 @@ def run_chains[Record](
             quiet=not sampling.progressbar,
         )
     return _common_length([records[chain] for chain in sorted(records)])
+
+
+@contextlib.contextmanager
+def _shared(step: Step) -> Iterator[None]:
+    """Let processes share the step's data: by a fork, or else by mapping temporary files."""
+    step.prepare()
+    with tempfile.TemporaryDirectory(prefix="thali-") as folder:
+        step.folder = Path(folder)
+        yield
 
 
 def _on_workers(sampling: Sampling, run: Callable[[Sampling], list[Any]]) -> list[Any]:

@@ -6,11 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from ...models.options import interval_levels
 from ..fits.base import Fit
 from ..fits.features import FeatureFit
 from ..fits.mixture import MixtureFit
 from . import style
-from .data import Histogram, any_fit, check_prob, one_column, require
+from .data import Histogram, any_fit, one_column, require
 
 _SIMULATED_CELLS = 2_000_000
 
@@ -107,7 +108,7 @@ def predictive_check(
     >>> ax = thali.plots.predictive_check(fit)
     """
     position = one_column(any_fit(fit), column)
-    check_prob(prob)
+    levels = interval_levels(prob)
     histogram, rng = Histogram.of(fit.table, position), np.random.default_rng(0)
     source: Any = fit
     if isinstance(fit, MixtureFit):
@@ -119,9 +120,7 @@ def predictive_check(
     # A bin's count is binomial. Its chance is drawn too, so that the band owns up to the
     # simulation's error where the table is longer than the simulation.
     chances = rng.beta(hits + 0.5, size - hits + 0.5, (2000, len(hits)))
-    lower, upper = np.quantile(
-        rng.binomial(rows, chances), [0.5 - prob / 2, 0.5 + prob / 2], axis=0
-    )
+    lower, upper = np.quantile(rng.binomial(rows, chances), levels, axis=0)
 
     ax, edges = style.prepare(ax, "Predictive check"), histogram.edges
     band = f"simulated, {100 * prob:g}%"

@@ -28,11 +28,6 @@ def any_fit(fit: Any) -> Any:
     return fit
 
 
-def check_prob(prob: float) -> None:
-    if not 0 < prob < 1:
-        raise ValueError(f"prob is {prob}, and must be between 0 and 1, such as 0.9.")
-
-
 def total_rows(table: Table) -> int:
     return len(table.values) if table.counts is None else int(table.counts.sum())
 

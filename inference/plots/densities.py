@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from ...models.options import interval_levels
 from ..fits.mixture import MixtureFit
 from . import style
-from .data import Histogram, check_prob, one_column, require
+from .data import Histogram, one_column, require
 
 
 def density(
@@ -31,7 +32,7 @@ def density(
     >>> ax = thali.plots.density(fit, prob=0.8)
     """
     position = one_column(require(fit, MixtureFit), column)
-    check_prob(prob)
+    interval_levels(prob)
     histogram, marginal = (
         Histogram.of(fit.table, position),
         fit.marginal([fit.table.columns[position]]),

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ...models.features import buffet
+from ...models.options import whole_number
 from ...models.table import Table
 from ..fits.base import Fit
 from ..fits.features import FeatureFit
-from ..fits.predictive import whole_number
 from . import style
 from .data import require, rows_shown, sample_rows, signal_to_noise
 
@@ -40,7 +40,7 @@ def assignments(fit: Any, *, max_rows: int = 200, ax: Axes | None = None) -> Axe
     else:
         chances = buffet.left_ordered(fit)
     total, count = chances.shape
-    chances = chances[sample_rows(Table(chances, ()), whole_number(max_rows, "max_rows"))]
+    chances = chances[sample_rows(Table(chances, ()), whole_number("max_rows", max_rows))]
     ax = style.prepare(ax, "Assignments", (4.5, 4.8))
     if not count:
         return _say(ax, "No features")

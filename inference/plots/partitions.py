@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from ...models.options import whole_number
 from ..fits.mixture import MixtureFit
-from ..fits.predictive import whole_number
 from . import style
 from .data import require, rows_shown, sample_rows, total_rows
 
@@ -28,7 +28,7 @@ def co_clustering(fit: MixtureFit, *, max_rows: int = 400, ax: Axes | None = Non
     >>> ax = thali.plots.co_clustering(fit)
     """
     table = require(fit, MixtureFit).table
-    rows = sample_rows(table, whole_number(max_rows, "max_rows"))
+    rows = sample_rows(table, whole_number("max_rows", max_rows))
     matrix, labels = fit.co_clustering(table.values[rows]), np.asarray(fit.labels)[rows]
     belonging = np.sum(matrix, axis=1, where=labels[:, None] == labels)
     order = np.lexsort([-belonging, labels])

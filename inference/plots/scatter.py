@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from ...models.options import interval_levels
 from ..fits.mixture import MixtureFit
 from . import style
-from .data import check_prob, require, rows_shown, telling_columns
+from .data import require, rows_shown, telling_columns
 from .densities import draw_stacked
 from .geometry import SURE, Plane, Sample, best_plane, ellipses, wild
 
@@ -48,7 +49,7 @@ def clusters(
     positions = telling_columns(fit) if columns is None else table.positions(columns)
     if columns is None and len(positions) == 2:
         positions = np.arange(2)
-    check_prob(prob)
+    interval_levels(prob)
     sample = Sample.of(fit, _MOST_ROWS)
     title = f"{fit.n_clusters} cluster{'s' * (fit.n_clusters != 1)}"
     if len(positions) == 1:
@@ -108,7 +109,7 @@ def pairs(fit: MixtureFit, columns: Any = None, *, prob: float = 0.9, ax: Any = 
     """
     table = require(fit, MixtureFit).table
     positions = np.sort(telling_columns(fit)[:5]) if columns is None else table.positions(columns)
-    check_prob(prob)
+    interval_levels(prob)
     count, sample = len(positions), Sample.of(fit, _MOST_ROWS // 2)
     if ax is None:
         side = 2.5 + 1.4 * count

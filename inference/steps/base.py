@@ -2,6 +2,7 @@
 
 import logging
 from abc import abstractmethod
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from pytensor.graph.basic import Variable
 from ...models.hyperpriors import LearnedGammaRV, LearnedLogNormalRV
 from ..kernels.streams import Stream, open_stream
 from .graph import Point, UnsupportedModelError
+from .mapped import Mapped
 
 _log = logging.getLogger("pymc")
 _STEPS: list[type["Step"]] = []
@@ -47,9 +49,12 @@ class Step(BlockedStep):
         Everything that one chain carries from draw to draw. It is None when a chain starts.
     iteration, tune_steps : int
         The steps that this chain has taken, and the length of its warm-up.
+    folder : Path or None
+        If set, a pickle of the step leaves its large arrays there, for processes to share.
     """
 
     claims: ClassVar[tuple[type, ...]] = ()
+    folder: Path | None = None
     _state_class = StepState
     _stream: Stream | None
     _streamed: np.random.Generator | None
@@ -77,6 +82,14 @@ class Step(BlockedStep):
     def advance(self, point: Point, stream: Stream) -> tuple[Point, dict[str, Any]]:
         """Return new arrays for the step's variables, and its statistics. `point` is read-only."""
 
+    def prepare(self) -> None:
+        """Do once, before chains go to other processes, what each would otherwise do for itself."""
+
+    def rehearse(self, model: pm.Model) -> None:
+        """Take a chain's first step, and keep nothing."""
+        self.setup_chain(np.random.default_rng(0), 1, 1)
+        self.step(model.initial_point())
+
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         if self._stream is None or self._streamed is not self.rng:
             self._stream, self._streamed = open_stream(self.rng), self.rng
@@ -92,7 +105,9 @@ class Step(BlockedStep):
         self._stream = self._streamed = None
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return object.__new__, (type(self),), self.__dict__ | {"_stream": None}
+        attributes = self.__dict__ | {"_stream": None, "folder": None}
+        state = attributes if self.folder is None else Mapped(attributes, self.folder)
+        return object.__new__, (type(self),), state
 
 
 def register[S: type[Step]](step: S) -> S:

@@ -11,7 +11,8 @@ from pytensor.graph.basic import Variable
 from ..kernels.features.prior import PROCESS, Prior
 from .base import Step
 from .feature_graph import CLAIMS, Reading, feature_matrices
-from .graph import Inputs, Point, evaluate, parameters, value_name
+from .graph import Point, parameters, value_name
+from .values import Inputs, evaluate
 
 _log = logging.getLogger("pymc")
 _LARGE_TRACE = 0.25e9  # bytes a chain, so 1 GB for four

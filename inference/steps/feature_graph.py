@@ -24,7 +24,8 @@ from ...models.features.priors import (
 )
 from ...models.hyperpriors import LearnedGammaRV
 from ..kernels.features.prior import FINITE, PROCESS, STICKS
-from .graph import UnsupportedModelError, evaluate, other_uses, parameters, parents, unwrap
+from .graph import UnsupportedModelError, other_uses, parameters, parents, unwrap
+from .values import evaluate
 
 # The types that a step can sample, each only under the transform that it knows.
 _TRANSFORMS: dict[type, Any] = {

@@ -1,13 +1,15 @@
 """The step for the linear-Gaussian feature model."""
 
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
-from scipy.special import expit, logit
 from threadpoolctl import threadpool_limits
 
+from ...models.features.builder import latent_features
+from ...models.options import one_of
 from ..kernels.features.draw import Moves
 from ..kernels.features.loadings import columns_share_a_factor
 from ..kernels.features.plan import HOLD
@@ -19,10 +21,10 @@ from ..kernels.streams import Stream
 from .base import register
 from .feature_base import FeatureStep
 from .feature_graph import feature_matrices, read_conjugate
+from .feature_scales import ScaleLayout
 from .graph import Point
 
 SAMPLERS = ("auto", "collapsed", "uncollapsed")
-_SCALE_ROLES = ("noise", "loadings_ratio", "offset_ratio")
 _DATA = {"x", "mean", "center"}
 
 
@@ -73,23 +75,20 @@ class FeatureGibbs(FeatureStep):
         threads: int = 1,
         rng: Any = None,
     ) -> None:
-        if not isinstance(sampler, Moves) and sampler not in SAMPLERS:
-            raise ValueError(
-                f"sampler must be {' or '.join(map(repr, SAMPLERS))}, but is {sampler!r}."
-            )
+        if not isinstance(sampler, Moves):
+            one_of("sampler", sampler, SAMPLERS)
         model = pm.modelcontext(model)
         reading = read_conjugate(model, feature_matrices(model)[0] if z is None else z)
         self.sampler, self.search, self.sweeps, self.threads = sampler, search, sweeps, threads
         self.tied = reading.tied
+        self._x: np.ndarray | None = None
         self._z: np.ndarray | None = None  # as last returned
         super().__init__(model, reading, rng)
-        # One scale may serve both the loadings and the offset.
-        self.scale_roles = {self.keys[role]: role for role in _SCALE_ROLES if role in self.keys}
 
     def advance(self, point: Point, stream: Stream) -> tuple[Point, dict[str, Any]]:
         changed = self.inputs.refresh(point)
         if self.chain is None or changed:
-            self._prepare(point, changed)
+            self._build_chain(point, changed)
         sampler: Sampler = self.chain
         state, scales, keys = sampler.state, sampler.scales, self.keys
         if "sticks" in keys or "alpha" in keys:
@@ -97,9 +96,7 @@ class FeatureGibbs(FeatureStep):
         state.loadings[:-1] = point[keys["loadings"]]
         if "offset" in keys:
             np.subtract(point[keys["offset"]], self.inputs.values["center"], state.loadings[-1])
-        for key, place, _ in self._places:
-            scales.values[place] = point[key]
-        scales.values[:-1] = scales.lower + self._spans * expit(scales.values[:-1])
+        self._layout.read(point, scales)
         z = point[keys["z"]]
         if changed or self.iteration == 0 or not (z is self._z or np.array_equal(z, state.z)):
             state.z[:] = z
@@ -112,9 +109,7 @@ class FeatureGibbs(FeatureStep):
         values[keys["loadings"]] = state.loadings[:-1].copy()
         if "offset" in keys:
             values[keys["offset"]] = state.loadings[-1] + self.inputs.values["center"]
-        free = logit((scales.values[:-1] - scales.lower) / self._spans)
-        for key, place, shape in self._places:
-            values[key] = free[place].reshape(shape)
+        values |= self._layout.write(scales)
         statistics["loglik"] = log_likelihood
         return values, statistics
 
@@ -140,22 +135,33 @@ class FeatureGibbs(FeatureStep):
             sampler.draw(self.rng, stream)
         return sampler.draw(self.rng, stream)
 
-    def _prepare(self, point: Point, changed: set[str]) -> None:
+    def prepare(self) -> None:
+        _load_kernels()
+        changed = self.inputs.refresh_fixed()
+        if not self.inputs.varying & _DATA:
+            self._centered(changed)
+
+    def _centered(self, changed: set[str]) -> np.ndarray:
+        """The data less their known mean. Chains only read this."""
+        if self._x is None or changed & _DATA:
+            values = self.inputs.values
+            self._x = np.subtract(values["x"], values["mean"] + values.get("center", 0), order="C")
+        return self._x
+
+    def _build_chain(self, point: Point, changed: set[str]) -> None:
         """Build the chain's sampler from the inputs. Its state stays if the data are as before."""
         if self.chain is None or changed & _DATA:
-            values = self.inputs.values
-            rows, slots = point[self.keys["z"]].shape
-            x = np.subtract(values["x"], values["mean"] + values.get("center", 0), order="C")
+            x, (rows, slots) = self._centered(changed), point[self.keys["z"]].shape
             if x.shape != (rows, point[self.keys["loadings"]].shape[1]) or np.isinf(x).any():
                 raise ValueError(
                     f"The data must be finite or NaN, with a row for each of {self.keys['z']!r} "
                     f"and a column for each of {self.keys['loadings']!r}."
                 )
-            observed = rows - np.isnan(x).sum(axis=0).astype(float)
             state = new_state(x, slots, "offset" in self.keys)
         else:
-            state, observed = self.chain.state, self.chain.scales.observed
-        scales = self._read_scales(point, state, observed)
+            state = self.chain.state
+        self._layout = ScaleLayout(self.keys, self.inputs.values, point)
+        scales = self._layout.new_scales(state, self.tied)
         chain = Chain(state, scales, self._moves(state, scales))
         self.chain = Sampler(chain, *self.read_prior(point), self.threads)
 
@@ -177,37 +183,9 @@ class FeatureGibbs(FeatureStep):
             "in every column. Leave loading_sd alone, share the noise, or use sampler='auto'."
         )
 
-    def _read_scales(self, point: Point, state: State, observed: np.ndarray) -> Scales:
-        values, keys = self.inputs.values, self.keys
-        self._places: list[tuple[str, slice, tuple[int, ...]]] = []
-        priors, indices = np.empty((3, 0)), {}
-        for key, role in self.scale_roles.items():
-            shape, first = np.shape(point[key]), priors.shape[1]
-            prior = [np.broadcast_to(values[f"{role}_{i}"], shape).ravel() for i in range(3)]
-            priors = np.hstack([priors, prior])
-            indices[key] = np.arange(first, priors.shape[1])
-            self._places.append((key, slice(first, priors.shape[1]), shape))
-        lower, upper, tail = np.ascontiguousarray(priors)
-        self._spans = upper - lower
 
-        def index(role: str, length: int) -> np.ndarray:
-            return np.full(length, indices[keys[role]] if role in keys else -1)
-
-        slots, columns = state.z.shape[1], len(state.noise)
-        base = np.empty((slots + 1, columns))
-        base[:-1], base[-1] = (
-            values["loadings_base"],
-            values.get("offset_base", values["noise_base"]),
-        )
-        return Scales(
-            np.ones(len(lower) + 1),
-            lower,
-            upper,
-            tail,
-            index("noise", columns),
-            np.r_[index("loadings_ratio", slots), index("offset_ratio", 1)],
-            np.r_[np.full(slots, self.tied["loadings"]), self.tied.get("offset", True)],
-            np.full(columns, np.ravel(values["noise_base"])),
-            base,
-            observed,
-        )
+@cache
+def _load_kernels() -> None:
+    """Compile or load the kernels, by one step on a tiny table."""
+    model = latent_features(np.log(np.arange(1.0, 13.0)).reshape(6, 2))
+    FeatureGibbs(model=model).rehearse(model)

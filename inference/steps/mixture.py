@@ -1,13 +1,15 @@
 """The step method for Gaussian mixtures."""
 
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
 from rich.progress import TextColumn
 from rich.table import Column
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import threadpool_limits
 
+from ...models.mixture.builder import gaussian_mixture
 from ...models.mixture.factors import InverseWishartFactorsRV, WishartScaleRV
 from ...models.mixture.likelihood import GaussianMixtureRV
 from ...models.mixture.means import ConjugateMeansRV, IndependentMeansRV
@@ -15,9 +17,13 @@ from ...models.mixture.weights import WeightsRV
 from ..kernels.mixture.schedule import plan
 from ..kernels.streams import Stream
 from .base import Step, register
-from .graph import Inputs, Point, value_name
+from .graph import Point, value_name
 from .mixture_chain import Layout, MixtureChain
+from .mixture_data import Arranged, arrange
 from .mixture_graph import read_mixture
+from .values import Inputs
+
+_DATA = {"data", "counts", "labels"}
 
 
 @register
@@ -91,6 +97,7 @@ class MixtureGibbs(Step):
         self.inputs = Inputs(model, graph.inputs)
         self.search, self.repeat, self.threads = search, repeat, threads
         self.asked = {"rounds": rounds, "split_merges": split_merges, "reseats": reseats}
+        self._table: Arranged | None = None
         super().__init__(model, list(graph.owned.values()), rng)
 
     @classmethod
@@ -127,12 +134,22 @@ class MixtureGibbs(Step):
         return chain.write(), statistics
 
     def start_chain(self, point: Point) -> MixtureChain:
-        return MixtureChain(self.layout, self.inputs.values, point, self.threads)
+        return MixtureChain(self.layout, self._arranged(set()), point, self.threads)
+
+    def prepare(self) -> None:
+        _load_kernels()
+        self._arranged(self.inputs.refresh_fixed())
+
+    def _arranged(self, changed: set[str]) -> Arranged:
+        if self._table is None or changed & _DATA:
+            self._table = arrange(self.inputs.values, self.layout.student)
+        return self._table
 
     def _catch_up(self, point: Point, changed: set[str], stream: Stream) -> None:
         """Bring the chain up to date with a point or with inputs that it has not seen."""
         values = self.inputs.values
-        if self.chain is None or changed & {"data", "counts", "labels"}:
+        if self.chain is None or changed & _DATA:
+            self._arranged(changed)
             self.chain = self.start_chain(point)
         chain = self.chain
         chain.read_prior(values, point)
@@ -141,7 +158,7 @@ class MixtureGibbs(Step):
         chain.read_components(values, point)
         if self.search and self.tune and self.iteration == 0:
             # Its products are small, and BLAS's threads would only fight the other chains'.
-            with ThreadpoolController().limit(limits=1):
+            with threadpool_limits(1):
                 chain.search(values, self.rng, stream)
         chain.sampler.relabel(stream)
 
@@ -149,6 +166,13 @@ class MixtureGibbs(Step):
     def _progressbar_config(n_chains: int = 1) -> tuple[list[Any], dict[str, Any]]:
         column = TextColumn("{task.fields[n_clusters]}", table_column=Column("Clusters", ratio=1))
         return [column], {"n_clusters": np.zeros(n_chains, int).tolist()}
+
+
+@cache
+def _load_kernels() -> None:
+    """Compile or load the kernels, by one step on a tiny table with a gap."""
+    model = gaussian_mixture(np.r_[np.log(np.arange(1.0, 13.0)), np.nan])
+    MixtureGibbs(model=model, rounds=1, split_merges=1, reseats=1).rehearse(model)
 
 
 def only_mixture(model: pm.Model) -> Any:

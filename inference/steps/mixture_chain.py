@@ -9,15 +9,15 @@ from scipy.optimize import linear_sum_assignment
 from ...models.mixture.covariance import Covariance
 from ...models.mixture.finite import FixedNumber
 from ...models.mixture.weights import WeightPrior
-from ...models.table import require_memory
 from ..kernels.mixture.packing import read_components, read_scale, write_components, write_simplex
-from ..kernels.mixture.rows import arrange_rows, tile
+from ..kernels.mixture.rows import own_gaps, tile
 from ..kernels.mixture.sampler import Sampler, WeightModel
 from ..kernels.mixture.schedule import Schedule
-from ..kernels.mixture.search import Data, search
+from ..kernels.mixture.search import search
 from ..kernels.mixture.state import new_prior, new_state
 from ..kernels.streams import Stream
 from .graph import Point
+from .mixture_data import Arranged
 
 type Arrays = dict[str, np.ndarray]
 
@@ -46,14 +46,10 @@ class MixtureChain:
     gives that draw's log-likelihood, and are drawn again if anything else then changes the point.
     """
 
-    def __init__(self, layout: Layout, inputs: Arrays, point: Point, threads: int) -> None:
-        self.layout = layout
+    def __init__(self, layout: Layout, table: Arranged, point: Point, threads: int) -> None:
+        self.layout, self.data, self.total = layout, table.data, table.data.total
         self.slots = len(point[layout.keys["means"]])
-        self.data, source = _read_data(inputs, layout.student)
-        self.total = self.data.total
-        rows, order = arrange_rows(self.data.values, self.data.origin)
-        self.order = order if source is None else source[order]
-        self.known = np.broadcast_to(inputs["labels"], len(inputs["data"]))[self.order].astype(int)
+        self.order, self.known, rows = table.sources, table.known, own_gaps(table.rows)
         if self.known.max() >= self.slots:
             raise ValueError(f"A known label is {self.known.max()}, of {self.slots} components.")
         prior = layout.weight_prior
@@ -69,11 +65,9 @@ class MixtureChain:
             # During a sweep, an infinite prior has empty components that are never stored.
             2 * self.slots + 16 if prior is not None and prior.infinite else self.slots,
             student=layout.student,
-            copies=None if self.data.copies is None else self.data.copies[order],
+            copies=table.copies,
             offsets=not self.symmetric,
         )
-        if self.symmetric:
-            self.order = self.known = np.zeros(0, int)
         self.sampler = Sampler(self.state, None, threads)
         self.varies = prior is not None and prior.varies
         self.numbers: list[int] = []  # of clusters, during warm-up
@@ -170,7 +164,7 @@ class MixtureChain:
         found, sampler.size = sampler.size, self.slots
         order = np.minimum(np.arange(self.slots), found - 1)
         state.log_weights[found : self.slots] = -50.0
-        self._reorder(order, weights=False)
+        self._reorder(order)
         if not self.symmetric:
             self._match_offsets(inputs, stream)
 
@@ -182,15 +176,12 @@ class MixtureChain:
         offsets[:], shares = kept, self.state.membership.shares[:, : self.slots]
         held = shares if len(shares) else np.eye(self.slots)[labels[: self.state.rows.size]]
         gains = np.maximum(self._row_log_weights(inputs), -50.0).T @ held
-        self._reorder(linear_sum_assignment(gains, maximize=True)[1], weights=True)
-        if self.layout.weight_prior is None:
-            self.state.log_weights[:] = 0.0
+        order, log_weights = linear_sum_assignment(gains, maximize=True)[1], self.state.log_weights
+        self._reorder(order)
+        log_weights[: self.slots] = 0.0 if self.layout.weight_prior is None else log_weights[order]
 
-    def _reorder(self, order: np.ndarray, weights: bool) -> None:
-        components = self.state.components
-        for array in (components.means, components.whiteners, self.state.log_weights)[
-            : 2 + weights
-        ]:
+    def _reorder(self, order: np.ndarray) -> None:
+        for array in (self.state.components.means, self.state.components.whiteners):
             array[: self.slots] = array[order]
 
     def write(self) -> Point:
@@ -219,25 +210,3 @@ class MixtureChain:
                 )
         self.written = written
         return written
-
-
-def _read_data(inputs: Arrays, student: bool) -> tuple[Data, np.ndarray | None]:
-    """The rows to sample. If they are not the model's own, also which row each one is."""
-    values = np.asarray(inputs["data"], float)
-    counts = np.broadcast_to(inputs["counts"], len(values))
-    if not len(values) or np.isinf(values).any():
-        raise ValueError("A mixture needs at least one row, and finite or missing cells.")
-    if np.any((counts < 0) | (counts != np.round(counts))) or not counts.any():
-        raise ValueError("counts must be whole numbers, none negative and not all zero.")
-    origin = np.ma.median(np.ma.masked_invalid(values[:: len(values) // 1000 + 1]), axis=0).filled(
-        0
-    )
-    if np.all(counts == 1):
-        return Data(values, None, origin), None
-    copies = counts.astype(np.int64)
-    if not student and not np.isnan(values).any():
-        return Data(values, copies, origin), None
-    # Each copy of a row has gaps, or a Student-t scale, of its own.
-    require_memory(24 * int(copies.sum()) * values.shape[1], "Expanding the counted rows")
-    source = np.repeat(np.arange(len(values)), copies)
-    return Data(values[source], None, origin), source

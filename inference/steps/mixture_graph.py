@@ -13,7 +13,6 @@ from ...models.mixture.means import ConjugateMeansRV, IndependentMeansRV
 from ...models.mixture.weights import WeightPrior, WeightsRV
 from .graph import (
     UnsupportedModelError,
-    evaluate,
     is_free,
     other_uses,
     parameters,
@@ -21,6 +20,7 @@ from .graph import (
     require_no_other_use,
     unwrap,
 )
+from .values import evaluate
 
 
 class MixtureGraph(NamedTuple):

@@ -10,11 +10,12 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import integrate, stats
 from scipy.special import gammaln
 
 from .. import gaussian
+from ..options import one_of, whole_number
 
 __all__ = [
     "draw",
@@ -72,9 +73,7 @@ def new_dish_rates(rows: int, alpha: float, concentration: float, discount: floa
             "The process needs alpha > 0, 0 <= discount < 1 and concentration > -discount, and "
             f"has alpha={alpha}, discount={discount} and concentration={concentration}."
         )
-    if rows != int(rows) or rows < 1:
-        raise ValueError(f"rows must be a whole number, 1 or more, but is {rows!r}.")
-    n = np.arange(1, rows)
+    n = np.arange(1, whole_number("rows", rows))
     return alpha * np.cumprod(np.r_[1.0, (n - 1 + concentration + discount) / (n + concentration)])
 
 
@@ -190,11 +189,9 @@ def truncation_error(rows: int, alpha: float, features: int, prior: str) -> floa
     0.001
     """
     bounds = {"stick-breaking": _chance_of_lost_feature, "beta-bernoulli": _hellinger_bound}
-    if prior not in bounds:
-        raise ValueError(f"prior must be 'stick-breaking' or 'beta-bernoulli', but is {prior!r}.")
-    if features != int(features) or features < 1:
-        raise ValueError(f"features must be a whole number, 1 or more, but is {features!r}.")
-    return float(np.clip(bounds[prior](new_dish_rates(rows, alpha, 1, 0), int(features)), 0, 1))
+    bound = bounds[one_of("prior", prior, bounds)]
+    error = bound(new_dish_rates(rows, alpha, 1, 0), whole_number("features", features))
+    return float(np.clip(error, 0, 1))
 
 
 def features_needed(rows: int, alpha: float, error: float, prior: str) -> int:
@@ -222,8 +219,8 @@ def _chance_of_lost_feature(rates: np.ndarray, features: int) -> float:
     rows, alpha = len(rates), rates[0]
     depth = np.linspace(0, math.log(rows) + 30, 20_001)[1:]
     used = -np.expm1(rows * np.log1p(-np.exp(-depth)))
-    lost = -alpha * integrate.cumulative_trapezoid(used[::-1], depth[::-1], initial=0)[::-1]
-    chance = np.diff(stats.gamma.cdf(depth, features, scale=1 / alpha), prepend=0)
+    lost = -alpha * scipy.integrate.cumulative_trapezoid(used[::-1], depth[::-1], initial=0)[::-1]
+    chance = np.diff(scipy.stats.gamma.cdf(depth, features, scale=1 / alpha), prepend=0)
     return chance @ -np.expm1(-lost)
 
 
@@ -236,7 +233,7 @@ def _hellinger_bound(rates: np.ndarray, features: int) -> float:
     overlap = np.sqrt(finite / m).sum() / np.sqrt(finite.sum() * np.sum(1 / m))
     occupied = -np.expm1(-np.log1p(shape / m).sum())
     k = np.arange(min(features, int(mean + 40 * math.sqrt(mean) + 40)) + 1)
-    both = stats.binom.pmf(k, features, occupied) * stats.poisson.pmf(k, mean)
+    both = scipy.stats.binom.pmf(k, features, occupied) * scipy.stats.poisson.pmf(k, mean)
     return math.sqrt(max(1 - (np.sqrt(both) @ overlap**k) ** 2, 0))
 
 

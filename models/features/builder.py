@@ -1,7 +1,6 @@
 """The ready-made linear-Gaussian feature model."""
 
 import math
-import numbers
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -10,8 +9,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
+from ..core import learned
 from ..hyperpriors import LearnedGamma
-from ..table import Table, read_table, require_memory
+from ..memory import require_memory
+from ..options import one_of, whole_number
+from ..table import Table, read_table
 from . import buffet
 from .likelihood import LinearGaussian, Loadings, Scale
 from .priors import BetaBernoulli, FeatureSticks, IndianBuffet, StickBreaking
@@ -49,7 +51,7 @@ class IBP:
 
     def declare(self, alpha: Any) -> Variable:
         shape = {
-            name: _learned(name, value) if isinstance(value, Variable) else value
+            name: learned(name, value) if isinstance(value, Variable) else value
             for name, value in vars(self).items()
         }
         return IndianBuffet("z", alpha, **shape, dims=("row", "slot"))
@@ -120,13 +122,11 @@ def latent_features(
     """
     table = read_table(table)
     if not isinstance(prior, FeaturePrior):
-        prior = _PRIORS[_one_of("prior", prior, list(_PRIORS))]
-    shared = _one_of("noise", noise, ["per-column", "shared"]) == "shared"
+        prior = _PRIORS[one_of("prior", prior, _PRIORS)]
+    shared = one_of("noise", noise, ["per-column", "shared"]) == "shared"
     if not isinstance(offset, bool | np.bool_):
         raise ValueError(f"offset must be True or False, but is {offset!r}.")
-    slots = DEFAULT_SLOTS if max_features is None else max_features
-    if isinstance(slots, bool) or not isinstance(slots, numbers.Integral) or slots < 1:
-        raise ValueError(f"max_features must be a whole number, 1 or more, but is {slots!r}.")
+    slots = DEFAULT_SLOTS if max_features is None else whole_number("max_features", max_features)
     rows, width = table.values.shape
     size = 4 * rows * slots + 8 * slots * (slots + 4 * width) + 24 * rows * width
     require_memory(size, f"A model of {rows:,} rows and {slots:,} features", "Lower max_features.")
@@ -153,7 +153,7 @@ def latent_features(
         ratios = (8 / math.sqrt(len(kept)), _LARGEST_RATIO, 1.0)
         if not isinstance(loading_sd, str):
             spread = _given("loading_sd", loading_sd, relation, scalar=True)
-        elif _one_of("loading_sd", loading_sd, ["per-feature", "shared"]) == "shared":
+        elif one_of("loading_sd", loading_sd, ["per-feature", "shared"]) == "shared":
             spread = Scale("loading_ratio", *ratios) * sigma
         else:
             spread = Scale("loading_ratio", *ratios, dims="slot")[:, None] * sigma
@@ -184,26 +184,10 @@ def _noise_bounds(table: Table, offset: bool) -> tuple[np.ndarray, np.ndarray]:
     return lower, np.maximum(upper, 10 * lower)
 
 
-def _one_of(name: str, value: Any, choices: list[str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, but is {value!r}.")
-    return value
-
-
-def _learned(name: str, distribution: Any, dims: str | None = None) -> Variable:
-    """Add a copy of a `.dist()` to the current model."""
-    if distribution.owner is None or distribution.name or distribution.ndim:
-        raise ValueError(f"A prior for {name} must be a scalar .dist(), as pm.Gamma.dist(1, 1) is.")
-    model = pm.modelcontext(None)
-    size = (model.dim_lengths[dims],) if dims else ()
-    copy = pm.distributions.shape_utils.change_dist_size(distribution, size)
-    return model.register_rv(copy, name, dims=dims)
-
-
 def _given(name: str, value: Any, relation: Relation | None = None, scalar: bool = False) -> Any:
     """An option that the user set. With a `relation`, it may differ between columns."""
     if isinstance(value, Variable):
-        return _learned(name, value, "measure" if relation and not scalar else None)
+        return learned(name, value, "measure" if relation and not scalar else None)
     array = np.asarray(value)
     shapes = [(), (len(relation.kept) + len(relation.derived),)] if relation else [()]
     numeric = array.dtype.kind in "iuf" and array.shape in shapes

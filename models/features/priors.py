@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import scipy
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.transforms import Transform, _default_transform
-from scipy import special, stats
 
 from ..core import CoreRV, as_floats
 from . import buffet
@@ -38,8 +38,8 @@ class IndianBuffetRV(FeatureMatrixRV):
 
     def draw(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
         alpha, concentration, discount, rows, slots = parameters
-        rates = buffet.new_dish_rates(rows, alpha, concentration, discount)
-        fits = special.softmax(stats.poisson.logpmf(np.arange(slots + 1), rates.sum()))
+        rates = buffet.new_dish_rates(int(rows), alpha, concentration, discount)
+        fits = scipy.special.softmax(scipy.stats.poisson.logpmf(np.arange(slots + 1), rates.sum()))
         count = rng.choice(slots + 1, p=fits)
         new = rng.multinomial(count, rates / rates.sum())
         z = np.zeros((rows, slots), np.int8)

@@ -1,14 +1,14 @@
 """The ready-made mixture model."""
 
-import numbers
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from ..table import read_table, require_memory
+from ..memory import require_memory
+from ..options import one_of, whole_number
+from ..table import read_table
 from .covariance import Covariance
 from .finite import FiniteMixtures, FixedNumber
 from .likelihood import GaussianMixture
@@ -21,7 +21,6 @@ DEFAULT_SLOTS = 40
 
 _WEIGHTS = {"mfm": FiniteMixtures(), "dp": DirichletProcess(), "pitman-yor": PitmanYor()}
 _PRIORS = {"conjugate": ComponentPrior(), "independent": ComponentPrior(conjugate=False)}
-_STUDENT = {"normal": False, "student-t": True}
 
 
 def gaussian_mixture(
@@ -72,8 +71,9 @@ def gaussian_mixture(
     ['weights', 'excess_dof', 'scale', 'factors', 'mean_precision', 'means']
     """
     table, covariance = read_table(table, counts), Covariance(covariance)
-    student = _choose("family", family, _STUDENT)
-    prior = prior if isinstance(prior, ComponentPrior) else _choose("prior", prior, _PRIORS)
+    student = one_of("family", family, ["normal", "student-t"]) == "student-t"
+    if not isinstance(prior, ComponentPrior):
+        prior = _PRIORS[one_of("prior", prior, _PRIORS)]
     if prior.tails is not None and not student:
         raise ValueError('The prior sets tails, which only family="student-t" has.')
     weight_prior, slots = choose_weights(components, weights, max_components)
@@ -107,19 +107,20 @@ def gaussian_mixture(
             observed=pt.constant(resolved.values),
             dims=("row", "measure"),
         )
-    model.table = table  # type: ignore[attr-defined]
+    model.table, model.spreading = table, resolved.spreading  # type: ignore[attr-defined]
     return model
 
 
 def choose_weights(components: Any, weights: Any, max_components: Any) -> tuple[WeightPrior, int]:
     """The prior on the weights and its number of slots, from the builder's options."""
     for name, value in {"components": components, "max_components": max_components}.items():
-        whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-        if value is not None and not (whole and value >= 1):
-            raise ValueError(f"{name} must be a whole number, 1 or more, but is {value!r}.")
+        if value is not None:
+            whole_number(name, value)
     if weights is None or (weights == "mfm" and components is not None):
         weights = FiniteMixtures() if components is None else FixedNumber()
-    prior = weights if isinstance(weights, WeightPrior) else _choose("weights", weights, _WEIGHTS)
+    prior = weights
+    if not isinstance(prior, WeightPrior):
+        prior = _WEIGHTS[one_of("weights", weights, _WEIGHTS)]
     if prior.varies == (components is not None):
         raise ValueError(
             f"{type(prior).__name__} infers the number of components: leave out components."
@@ -134,9 +135,3 @@ def choose_weights(components: Any, weights: Any, max_components: Any) -> tuple[
         return prior, max(DEFAULT_SLOTS, 2 * prior.least_slots())
     # An infinite prior needs one more slot, for the weight of all the rest.
     return prior, int(max_components) + prior.infinite
-
-
-def _choose[T](option: str, value: Any, choices: Mapping[str, T]) -> T:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-    return choices[value]

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..options import one_of
+
 
 class Covariance(Enum):
     """A structure of the components' covariances.
@@ -21,8 +23,7 @@ class Covariance(Enum):
 
     @classmethod
     def _missing_(cls, value: object) -> None:
-        choices = ", ".join(repr(each.value) for each in cls)
-        raise ValueError(f"covariance must be one of {choices}, but is {value!r}.")
+        one_of("covariance", value, [each.value for each in cls])
 
     @property
     def dense(self) -> bool:

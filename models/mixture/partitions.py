@@ -14,6 +14,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
+from ..core import draw_log_gammas
+
 _NO_WEIGHTS = np.zeros(0)
 
 
@@ -74,11 +76,7 @@ class FiniteLaw(PartitionLaw):
             return _NO_WEIGHTS
         cumulative = self._cumulative[clusters]
         empty = 1 + int(cumulative.searchsorted(rng.random() * cumulative[-1], "right")) - clusters
-        if empty == 0:
-            return _NO_WEIGHTS
-        # Gamma(γ) is Gamma(γ + 1) U^(1/γ), whose logarithm cannot underflow.
-        boosted = np.log(rng.standard_gamma(1 - self.discount, empty))
-        return boosted + rng.standard_exponential(empty) / self.discount
+        return draw_log_gammas(rng, np.full(empty, -self.discount)) if empty else _NO_WEIGHTS
 
 
 class ProcessLaw(PartitionLaw):

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core import hyperparameter, positive
+from ..core import hyperparameter
 from ..gaussian import cholesky
 from ..hyperpriors import LearnedGamma, LearnedLogNormal
+from ..options import positive
 from ..table import Table
 from .covariance import Covariance
 from .factors import InverseWishartFactors, WishartScale

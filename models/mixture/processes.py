@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from ..core import hyperparameter
+from ..core import hyperparameter, learned
 from ..hyperpriors import LearnedGamma
 from .partitions import ProcessLaw
 from .weights import WeightPrior
@@ -38,7 +38,7 @@ class PitmanYor(WeightPrior):
     def parameters(self, slots: int) -> list[Any]:
         discount = self.discount
         if isinstance(discount, pt.TensorVariable):
-            discount = hyperparameter("discount", discount, str)
+            discount = learned("discount", discount)
         elif not 0 <= discount < 1:
             raise ValueError(f"discount must be at least 0 and below 1, but is {discount!r}.")
         concentration = hyperparameter(

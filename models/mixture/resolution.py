@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from ..table import Table, require_memory
+from ..memory import require_memory
+from ..table import Table
 
 # The noise in a constant or determined column, in units of the column's spread.
 _TRACE_OF_NOISE = 1e-3

@@ -12,7 +12,7 @@ from scipy import integrate, special, stats
 
 import thali
 from thali import buffet
-from thali.inference.steps.graph import evaluate
+from thali.inference.steps.values import evaluate
 
 SHAPES = [(1.0, 0.0), (3.0, 0.0), (0.5, 0.4)]
 matrices = arrays(

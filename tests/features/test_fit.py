@@ -222,7 +222,7 @@ def test_ctrl_c_returns_the_draws_so_far(truth, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"prior": "dp"}, ValueError, "prior must be 'ibp' or"),
+        ({"prior": "dp"}, ValueError, "prior must be one of 'ibp'"),
         ({"noise": "full"}, ValueError, "noise must be"),
         ({"offset": "yes"}, ValueError, "offset must be True or False"),
         ({"max_features": 0}, ValueError, "max_features must be a whole number"),

@@ -10,7 +10,7 @@ from mixture_oracle import finite_prior, partitions, restaurant_prior
 from scipy import integrate, special, stats
 
 import thali
-from thali.inference.steps.graph import evaluate
+from thali.inference.steps.values import evaluate
 from thali.models.mixture.covariance import Covariance
 from thali.models.mixture.partitions import FiniteLaw, ProcessLaw
 

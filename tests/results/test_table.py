@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from thali.models.table import read_table, require_memory
+from thali.models.memory import require_memory
+from thali.models.table import read_table
 
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 WITH_GAP = np.array([[1.0, 1.0], [np.nan, 0.0], [3.0, np.nan]])

@@ -37,7 +37,7 @@ def births_and_deaths(state: State, prior: Prior, attempts: int, rng: np.random.
         n, k = owners[place], singles[place]
         odds = rows * birth_odds(prior, occupied - death) / (size + 1 - death)
         log_ratio = change * (math.log(odds) + _log_gain(state, n, k, scratch[0], scratch[1]))
-        if accept_columns(prior, log_ratio, k, 1 - death, k, 1 - death, rng):
+        if accept_columns(prior, log_ratio, (k, 1 - death), (k, 1 - death), rng):
             tally_row(state, n, -1, held)
             z[n, k] += change
             tally_row(state, n, 1, held)

@@ -56,7 +56,7 @@ def complement(state: State, prior: Prior, rng: np.random.Generator) -> bool:
         old.sums[ONLY_K, d] = new.sums[BOTH, d] = (everyone - holders) / state.noise[d]
     log_ratio = _evidence(state, new, False, rng) - _evidence(state, old, False, rng)
     log_ratio += log_weight(prior, rows - m) - log_weight(prior, m)
-    if not accept_columns(prior, log_ratio, j, rows - m, j, rows - m, rng):
+    if not accept_columns(prior, log_ratio, (j, rows - m), (j, rows - m), rng):
         return False
 
     for n in range(len(z)):
@@ -115,7 +115,7 @@ def regroup(state: State, prior: Prior, move: int, budget: float, rng: np.random
         fewer = size - (move == MERGE)
         log_ratio += math.log(birth_odds(prior, fewer) / (fewer + 1)) * (1 if move == SPLIT else -1)
     log_ratio += _evidence(state, new, False, rng) - _evidence(state, old, False, rng)
-    if not accept_columns(prior, log_ratio, j, mj, k, mk, rng):
+    if not accept_columns(prior, log_ratio, (j, mj), (k, mk), rng):
         return False
 
     held = np.empty(len(counts), np.int64)

@@ -16,6 +16,7 @@ from ..jit import inlined, kernel, lean
 from ..streams import Stream, accept, draw_log_gamma
 
 PROCESS, FINITE, STICKS = range(3)
+type Column = tuple[int, int]  # a slot, and its number of holders
 
 
 class Prior(NamedTuple):
@@ -82,14 +83,14 @@ def draw_log_odds(prior: Prior, m: int, rng: np.random.Generator) -> float:
 
 @lean
 def accept_columns(
-    prior: Prior, log_ratio: float, j: int, mj: int, k: int, mk: int, rng: np.random.Generator
+    prior: Prior, log_ratio: float, one: Column, other: Column, rng: np.random.Generator
 ) -> bool:
-    """Decide on a move that leaves slot j with mj holders and slot k, which may be j, with mk."""
+    """Decide on a move that leaves two columns so. They are the same if it changes only one."""
     if prior.kind != STICKS:
         return accept(rng, log_ratio)
-    sticks = prior.log_frequency
+    sticks, j, k = prior.log_frequency, one[0], other[0]
     old_j, old_k, before = sticks[j], sticks[k], _log_stick_factor(prior)
-    for slot, m in ((j, mj), (k, mk)):
+    for slot, m in (one, other):
         log_odds = draw_log_odds(prior, m, rng)
         sticks[slot] = min(log_odds, 0.0) - math.log1p(math.exp(-abs(log_odds)))
     if accept(rng, log_ratio + _log_stick_factor(prior) - before):
@@ -110,7 +111,7 @@ def _log_stick_factor(prior: Prior) -> float:
 def draw_sticks(prior: Prior, counts: np.ndarray, stream: Stream) -> None:
     """Update each frequency by a move that leaves its column as it is."""
     for k in range(len(prior.log_frequency)):
-        accept_columns(prior, 0.0, k, counts[k], k, counts[k], stream.rng)
+        accept_columns(prior, 0.0, (k, counts[k]), (k, counts[k]), stream.rng)
 
 
 @kernel

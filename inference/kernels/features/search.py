@@ -17,6 +17,7 @@ from . import proposals
 from .plan import CLIMB
 from .prior import STICKS, log_list_prior
 from .sampler import Chain, Sampler
+from .start import Start
 from .state import new_state
 
 _SUBSAMPLE = 4000
@@ -91,13 +92,7 @@ class _Climber:
     def extend(self, found: Mode, rows: np.ndarray) -> Mode:
         """Carry a subsample's mode to all the rows, and add the features that it was blind to."""
         state = self.state
-        # From an empty row, single flips can end two bits from the truth, and a birth would then
-        # patch that. So rows start from their rounded least-squares solution.
-        weighted, shares = found.loadings[:-1] / found.noise**2, found.z.mean(axis=0)
-        stiffness = 1 / (0.01 + shares * (1 - shares))
-        precision = weighted @ found.loadings[:-1].T + np.diag(stiffness)
-        known = stiffness * shares - weighted @ found.loadings[-1]
-        start = np.linalg.solve(precision, (state.x @ weighted.T + known).T).T > 0.5
+        start = Start.of(found.loadings, found.noise, found.z.mean(axis=0)).guess(state.x)
         start[rows] = found.z
         self.install(found._replace(z=start))
         self.sampler.sweep(CLIMB, self.stream)

@@ -45,14 +45,13 @@ class State(NamedTuple):
 
 
 def new_state(x: np.ndarray, slots: int, offset: bool) -> State:
-    """A state with no features. It takes `x` for its own, NaN meaning a gap."""
+    """A state with no features. NaN is a gap, and only if there are any is `x` copied."""
     rows, columns = x.shape
     gaps = np.isnan(x)
-    x[gaps] = 0.0
     counts = np.zeros(slots + 1, np.int64)
     counts[slots] = rows * offset
     return State(
-        x,
+        np.where(gaps, 0.0, x) if gaps.any() else x,
         ~gaps if gaps.any() else np.empty((0, columns), bool),
         np.r_[0, gaps.sum(axis=1).cumsum()],
         (np.flatnonzero(gaps) % columns).astype(np.uint32),

@@ -114,16 +114,20 @@ def _add_batch(state: State, k: int) -> None:
 def move_rows(state: State, latent: bool) -> bool:
     """Adopt the proposed labels, and update the statistics by the rows that moved.
 
-    If rows have `latent` parts, which are about to be redrawn, only the counts are updated.
-    Returns whether a removal cancelled most digits of a scatter, which calls for `rebuild`.
+    If many did, or if rows have `latent` parts that are about to be redrawn, only the counts are
+    updated. Returns whether the statistics call for `rebuild` now.
     """
-    labels, proposed, inexact = state.membership.labels, state.membership.proposed, False
+    labels, proposed, moved = state.membership.labels, state.membership.proposed, 0
+    for changed in state.membership.changed:
+        moved += changed
+    many = moved > WIDTH + state.rows.size // 8  # a row costs that much more to move than to add
+    inexact = many and not latent
     for block, changed in enumerate(state.membership.changed):
-        for row in range(block * WIDTH, min((block + changed) * WIDTH, state.rows.size)):
+        for row in range(block * WIDTH, min((block + (changed > 0)) * WIDTH, state.rows.size)):
             old, new = labels[row], proposed[row]
             if old == new or state.frozen[old] or state.frozen[new]:
                 continue
-            if latent:
+            if latent or many:
                 labels[row] = new
                 state.clusters.counts[new] += 1
                 state.clusters.counts[old] -= 1

@@ -24,6 +24,25 @@ class Rows(NamedTuple):
     patterns: Array  # (blocks,): the same for blocks whose lines are
 
 
+class Data(NamedTuple):
+    """A sampler's rows, in their original order."""
+
+    values: np.ndarray
+    copies: np.ndarray | None
+    origin: np.ndarray
+
+    @property
+    def total(self) -> int:
+        return len(self.values) if self.copies is None else int(self.copies.sum())
+
+    def sample(self, rng: np.random.Generator, size: int) -> Rows:
+        """Rows drawn without replacement from the expanded table."""
+        chosen = np.sort(rng.choice(self.total, size, replace=False))
+        if self.copies is not None:
+            chosen = self.copies.cumsum().searchsorted(chosen, "right")
+        return arrange_rows(self.values[chosen], self.origin)[0]
+
+
 def arrange_rows(values: Array, origin: Array | float) -> tuple[Rows, Array]:
     """Lay out a table in which NaN is missing. Also return which of its rows each place holds."""
     size, columns = values.shape
@@ -63,6 +82,15 @@ def tile(values: Array, order: Array, origin: Array | float = 0.0) -> Array:
         padded[: len(chosen)] = values[chosen] - origin
         part[:] = padded.reshape(len(part), WIDTH, -1).mT
     return tiles
+
+
+def own_gaps(rows: Rows) -> Rows:
+    """Rows whose gaps may be written to. Complete rows are never changed, so they are shared."""
+    if rows.complete == rows.size:
+        return rows
+    tiles = aligned_zeros(*rows.tiles.shape)
+    tiles[:] = rows.tiles
+    return rows._replace(tiles=tiles)
 
 
 def locate_gaps(rows: Rows) -> tuple[Array, Array, Array]:

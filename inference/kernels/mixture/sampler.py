@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....models.core import draw_log_gammas
 from ....models.mixture.partitions import PartitionLaw
 from ....models.mixture.weights import WeightPrior
 from ..pinning import pin
@@ -193,7 +194,7 @@ class Sampler:
         """Under an infinite prior, keep the clusters, and one component for all the rest."""
         assert self.weights is not None
         self.size = self.count(compact=True)
-        shape = self.weights.law.rest(self.size)
-        rest = math.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential() / shape
-        self.draw_weights(stream, np.full(1, rest))
+        self.draw_weights(
+            stream, draw_log_gammas(rng, np.full(1, self.weights.law.rest(self.size)))
+        )
         draw_empty_components(self.pinned, stream, self.size)

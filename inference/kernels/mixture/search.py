@@ -11,7 +11,6 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
@@ -20,7 +19,7 @@ from ..simd import WIDTH
 from ..streams import Stream
 from . import cuts
 from .clusters import rebuild
-from .rows import Rows, arrange_rows
+from .rows import Data, Rows
 from .sampler import Sampler, WeightModel
 from .scoring import log_occam_factor, merge_gains
 from .state import Prior, State, new_state
@@ -31,25 +30,6 @@ type Metric = Callable[[np.ndarray], np.ndarray]
 _OVERFIT = 20  # clusters to start with, beyond any number given
 _NEIGHBORS = 8  # of a cluster, with which it may merge
 _GROWTH = 10  # of each sample over the last
-
-
-class Data(NamedTuple):
-    """A sampler's rows, in their original order."""
-
-    values: np.ndarray
-    copies: np.ndarray | None
-    origin: np.ndarray
-
-    @property
-    def total(self) -> int:
-        return len(self.values) if self.copies is None else int(self.copies.sum())
-
-    def sample(self, rng: np.random.Generator, size: int) -> Rows:
-        """Rows drawn without replacement from the expanded table."""
-        chosen = np.sort(rng.choice(self.total, size, replace=False))
-        if self.copies is not None:
-            chosen = self.copies.cumsum().searchsorted(chosen, "right")
-        return arrange_rows(self.values[chosen], self.origin)[0]
 
 
 def search(

@@ -65,7 +65,7 @@ class Membership(NamedTuple):
     precisions: Array  # (rows,): the latent scale of each Student-t row
     offsets: Array  # (blocks, K, WIDTH): log weights that differ from row to row
     log_likelihoods: Array  # (blocks,)
-    changed: Array  # (blocks,): whether any proposed label differs
+    changed: Array  # (blocks,): how many proposed labels differ
 
 
 class Work(NamedTuple):
@@ -129,7 +129,7 @@ def new_state(
         precisions=np.ones(rows.size if student else 0),
         offsets=np.zeros(offset_shape),
         log_likelihoods=np.zeros(len(rows.tiles)),
-        changed=np.zeros(len(rows.tiles), bool),
+        changed=np.zeros(len(rows.tiles), np.int8),
     )
     clusters = Clusters(
         np.zeros(slots), np.zeros(slots), np.zeros((slots, matrix[0])), np.zeros((slots, *matrix))

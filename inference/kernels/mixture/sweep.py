@@ -40,8 +40,8 @@ def propose_labels(state: State, size: int, key: int, first: int, last: int) -> 
         changes = 0
         for lane in range(WIDTH):
             proposed[lane] = lanes[lane]
-            changes |= proposed[lane] ^ labels[lane]
-        membership.changed[block] = changes != 0
+            changes += proposed[lane] != labels[lane]
+        membership.changed[block] = changes
         store(lanes, 0, log_likelihood)
         for lane in range(state.rows.size - block * WIDTH, WIDTH):
             lanes[lane] = 0.0

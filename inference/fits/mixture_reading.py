@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph.replace import vectorize_graph
 
 from ...models.mixture.draws import MixtureDraws
 from ...models.table import Table, read_table
-from ..steps.graph import evaluate, parameters, parents
+from ..steps.graph import parameters
 from ..steps.mixture import only_mixture
+from ..steps.values import by_draw, evaluate
 
 # Statistics of the step that a fit keeps in another form.
 _CONSUMED = ("held", "n_clusters", "n_components", "capped")
@@ -28,30 +27,36 @@ class Reading(NamedTuple):
     notes: list[str]
 
 
+class Slots(NamedTuple):
+    """The slots in use, draw after draw, as in `MixtureDraws`. A shared factor is not repeated."""
+
+    sizes: np.ndarray
+    weights: np.ndarray
+    means: np.ndarray
+    factors: np.ndarray
+    held: np.ndarray | None
+
+
 def read_draws(model: pm.Model, idata: xr.DataTree) -> Reading:
     """Read the result of `pm.sample`, by our step or by any other."""
     likelihood = only_mixture(model)
-    weights, means, factors, tails, counts, _ = parameters(likelihood)
-    if weights.ndim != 1:
+    given = parameters(likelihood)[:3]
+    if given[0].ndim != 1:
         raise ValueError(
             f"The weights of {likelihood.name!r} differ from row to row, so there is no one "
             "mixture to describe. Align the draws with thali.diagnostics.align_mixture instead."
         )
-    posterior = idata["posterior"].to_dataset()
-    shape = posterior.sizes["chain"], posterior.sizes["draw"]
-    by_draw = [_by_draw(model, posterior, each, shape) for each in (weights, means, factors, tails)]
-    weights, means, factors, tails = by_draw
+    posterior = {str(name): each.values for name, each in idata["posterior"].data_vars.items()}
+    shape = idata["posterior"].sizes["chain"], idata["posterior"].sizes["draw"]
+    weights, means, factors = (by_draw(model, each, posterior, shape) for each in given)
     statistics = idata["sample_stats"].to_dataset() if "sample_stats" in idata else xr.Dataset()
     used = weights > 0 if varies(likelihood) else np.ones(weights.shape, bool)
-    draws = MixtureDraws(
+    slots = Slots(
         sizes=used.sum(axis=-1),
         weights=weights[used],
         means=means[used],
-        factors=np.broadcast_to(factors, (*used.shape, factors.shape[-1]))[used],
+        factors=factors[used if factors.shape[:3] == used.shape else np.ones((*shape, 1), bool)],
         held=statistics["held"].values.reshape(used.shape)[used] if "held" in statistics else None,
-        tails=tails,
-        covariance=likelihood.owner.op.covariance,
-        fixed=not varies(likelihood),
     )
     if "loglik" not in statistics:
         terms = pm.compute_log_likelihood(
@@ -62,29 +67,34 @@ def read_draws(model: pm.Model, idata: xr.DataTree) -> Reading:
             progressbar=False,
         )[likelihood.name]
         statistics = statistics.assign(loglik=terms.sum(terms.dims[2:]))
-    scalars = {str(name): each.values for name, each in posterior.items() if each.ndim == 2}
-    capped = float(statistics["capped"].mean()) if "capped" in statistics else 0.0
-    return Reading(
-        _table_of(model, likelihood, counts),
-        draws,
-        scalars | number_of_components(likelihood, draws),
-        statistics.drop_vars(_CONSUMED, errors="ignore"),
-        cap_notes(capped),
+    return read_slots(model, slots, posterior, statistics)
+
+
+def read_slots(
+    model: pm.Model, slots: Slots, posterior: Mapping[str, np.ndarray], statistics: xr.Dataset
+) -> Reading:
+    """Complete the slots with the model's other variables, and with the sampler's statistics."""
+    likelihood = only_mixture(model)
+    tails, counts = parameters(likelihood)[3:5]
+    if len(slots.factors) < len(slots.means):
+        slots = slots._replace(factors=np.repeat(slots.factors, slots.sizes.ravel(), axis=0))
+    draws = MixtureDraws(
+        *slots,
+        tails=by_draw(model, tails, posterior, slots.sizes.shape),
+        covariance=likelihood.owner.op.covariance,
+        fixed=not varies(likelihood),
     )
-
-
-def _by_draw(
-    model: pm.Model, posterior: Mapping, expression: Any, shape: tuple[int, int]
-) -> np.ndarray:
-    """An expression's value at every draw."""
-    if expression in model.free_RVs and expression.name in posterior:
-        return posterior[expression.name].values
-    needed = parents(model, [expression])
-    if absent := [rv.name for rv in needed if rv.name not in posterior]:
-        raise ValueError(f"The draws lack {absent[0]!r}. Sample without var_names, or include it.")
-    stand_ins = {rv: pt.constant(posterior[rv.name].values) for rv in needed}
-    value = evaluate(vectorize_graph(expression, stand_ins))
-    return np.broadcast_to(value, (*shape, *value.shape[value.ndim - expression.ndim :]))
+    scalars = {name: each for name, each in posterior.items() if each.ndim == 2}
+    if not getattr(_weight_prior(likelihood), "infinite", False):
+        scalars["n_components"] = draws.sizes
+    notes = []
+    if "capped" in statistics and (share := float(statistics["capped"].mean())):
+        notes.append(
+            f"max_components limited {share:.1%} of the draws, so the number of clusters may be "
+            "understated. Raise it, or let fit_mixture choose it."
+        )
+    statistics = statistics.drop_vars(_CONSUMED, errors="ignore")
+    return Reading(_table_of(model, likelihood, counts), draws, scalars, statistics, notes)
 
 
 def _table_of(model: pm.Model, likelihood: Any, counts: Any) -> Table:
@@ -103,19 +113,3 @@ def _weight_prior(likelihood: Any) -> Any:
 def varies(likelihood: Any) -> bool:
     """Whether a mixture's number of components is inferred."""
     return getattr(_weight_prior(likelihood), "varies", False)
-
-
-def number_of_components(likelihood: Any, draws: MixtureDraws) -> dict[str, np.ndarray]:
-    """The posterior's `n_components`, where that is finite."""
-    infinite = getattr(_weight_prior(likelihood), "infinite", False)
-    return {} if infinite else {"n_components": draws.sizes}
-
-
-def cap_notes(share: float) -> list[str]:
-    """What to tell the user, given the share of draws that filled every slot."""
-    if share == 0:
-        return []
-    return [
-        f"max_components limited {share:.1%} of the draws, so the number of clusters may be "
-        "understated. Raise it, or let fit_mixture choose it."
-    ]
