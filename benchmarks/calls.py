@@ -12,6 +12,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pymc as pm
 from threadpoolctl import threadpool_limits
 from workloads import blobs, features
 
@@ -23,18 +24,26 @@ SHAPES = [(300, 3, 3), (30_000, 6, 5), (2000, 80, 4), (6000, 8, 30)]
 FIT = {"chains": 1, "cores": 1, "draws": 100, "random_seed": 0, "progressbar": False}
 
 
-def common_calls(fit, gapped, path):
-    def plot():
-        fit.plot()[0].figure.savefig(io.BytesIO())
-        plt.close("all")
+def draw(axes):
+    axes.flat[0].figure.savefig(io.BytesIO())
+    plt.close("all")
 
+
+def bare_calls(model, kind):
+    made, options = [], FIT | {"compute_convergence_checks": False, "quiet": True}
+    yield "`pm.sample`", lambda: made.append(pm.sample(model=model, **options))
+    yield "`from_draws`", lambda: kind.from_draws(model, made[0])
+
+
+def common_calls(fit, gapped, path):
     yield "`summary`", lambda: type(fit)(fit.idata).summary()
     yield "`log_density`", fit.log_density
     yield "`impute`, 10% gaps", lambda: fit.impute(gapped)
     yield "`impute_interval`", lambda: fit.impute_interval(gapped)
+    yield "`impute_draws`", lambda: fit.impute_draws(gapped)
     yield "`simulate`", lambda: fit.simulate(len(gapped))
     yield "`loo`", fit.loo
-    yield "`plot`, drawn", plot
+    yield "`plot`, drawn", lambda: draw(fit.plot())
     yield "`save`, `load`", lambda: (fit.save(path), thali.load(path))
 
 
@@ -58,6 +67,14 @@ def mixture_calls(x, gapped, path):
     fit = thali.fit_mixture(x, **FIT)
     yield "`predict_proba`", fit.predict_proba
     yield "`credible_ball`", fit.credible_ball
+    yield "`partition`, Binder's", lambda: fit.partition("binder")
+    yield "`co_clustering`, 2,000 rows", lambda: fit.co_clustering(x[:2000])
+    yield "`conditional`, its mean", lambda: fit.conditional({0: x[:, 0]}).mean()
+    yield "`density_interval`", fit.density_interval
+    aligned = [fit.idata.posterior[name].values for name in ("weights", "means", "covariances")]
+    yield "`align_mixture`", lambda: thali.diagnostics.align_mixture(x, *aligned)
+    yield "`plots.pairs`, drawn", lambda: draw(thali.plots.pairs(fit))
+    yield from bare_calls(thali.gaussian_mixture(x), thali.MixtureFit)
     yield from common_calls(fit, gapped, path)
 
 
@@ -70,6 +87,10 @@ def feature_calls(x, gapped, path):
     yield "`LatentFeatures.fit`", lambda: LatentFeatures(chains=1, draws=100).fit(x)
     fit = thali.fit_features(x, **FIT)
     yield "`transform`", lambda: fit.transform(x)
+    yield "`reconstruct`", fit.reconstruct
+    aligned = [fit.idata.posterior[name].values for name in ("loadings", "frequency")]
+    yield "`align_features`", lambda: thali.align_features(*aligned)
+    yield from bare_calls(thali.latent_features(x), thali.FeatureFit)
     yield from common_calls(fit, gapped, path)
 
 

@@ -4,6 +4,7 @@ With no part, the four that measure speed are run.
 """
 
 import argparse
+import sys
 import time
 import warnings
 from unittest import mock
@@ -78,7 +79,8 @@ def threads() -> None:
 
 def alignment() -> None:
     """Alignment and point estimates, against the rest of a fit on one core. The goal is 25%."""
-    assemble, spent = thali.FeatureFit.assemble, []
+    module = sys.modules[thali.fit_features.__module__]
+    assemble, spent = module.make_groups, []
 
     def timed(*arguments):
         start = time.perf_counter()
@@ -88,7 +90,7 @@ def alignment() -> None:
 
     for name in (*workloads.BLOCKS, *workloads.FEATURES):
         x, start = workloads.workload(name).x, time.perf_counter()
-        with mock.patch.object(thali.FeatureFit, "assemble", timed):
+        with mock.patch.object(module, "make_groups", timed):
             features_recovery.fit(x, 0, chains=1 if name == "features-large" else 4)
         rest = time.perf_counter() - start - spent[-1]
         print(f"{name:16} {spent[-1]:.2f} s after {rest:.1f} s: {spent[-1] / rest:.0%}", flush=True)

@@ -1,4 +1,4 @@
-"""The mixture on large tables, on threads and on Dask: python benchmarks/scale.py [PART...]."""
+"""Large tables, threads, Dask and start-up: python benchmarks/scale.py [PART...]."""
 
 import argparse
 import os
@@ -14,10 +14,12 @@ import numpy as np
 from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 from timing import timed_chain
-from workloads import BLOBS, blobs, workload
+from workloads import BLOBS, blobs, features, workload
 
 import thali
 from thali.inference.kernels.mixture.sweep import propose_labels
+
+ONE = {"chains": 1, "progressbar": False}
 
 
 def seconds_a_draw(x, threads=1, draws=150):
@@ -70,7 +72,7 @@ def threads():
 
 
 def cluster():
-    """Ten million rows of ten columns in Parquet files, on one Dask worker and on two."""
+    """Ten million rows in Parquet files, on one Dask worker and on two."""
     import dask.dataframe as dd
     import pandas as pd
     from dask.distributed import Client, LocalCluster
@@ -79,18 +81,45 @@ def cluster():
 
     sweep, times = Shards.map, []
     Shards.map = lambda *arguments: times.append(time.perf_counter()) or sweep(*arguments)
-    with tempfile.TemporaryDirectory() as folder:
-        for number, part in enumerate(np.split(blobs(0, 10**7, 10, 10, 5.0).x, 8)):
-            pd.DataFrame(part).rename(columns=str).to_parquet(Path(folder, f"{number}.parquet"))
-        for workers in (1, 2):
-            options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-            with LocalCluster(n_workers=workers, **options) as local, Client(local) as client:
-                table = dd.read_parquet(folder)
-                fit = thali.fit_mixture(
-                    table, client=client, chains=1, draws=60, tune=10, progressbar=False
+    for fit, make in {
+        thali.fit_mixture: lambda: blobs(0, 10**7, 10, 10, 5.0),
+        thali.fit_features: lambda: features(0, 10**7, 20, 6),
+    }.items():
+        with tempfile.TemporaryDirectory() as folder:
+            for number, part in enumerate(np.split(make().x, 8)):
+                pd.DataFrame(part).rename(columns=str).to_parquet(Path(folder, f"{number}.parquet"))
+            for workers in (1, 2):
+                options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+                with LocalCluster(n_workers=workers, **options) as local, Client(local) as client:
+                    found = fit(dd.read_parquet(folder), client=client, draws=60, tune=10, **ONE)
+                each = (times[-1] - times[-60]) / 59
+                print(
+                    f"{workers} worker(s): {each * 1e3:.0f} ms a draw. {found.summary().headline}"
                 )
-            each = (times[-1] - times[-60]) / 59
-            print(f"{workers} worker(s): {each * 1e3:.0f} ms a draw, {fit.n_clusters} clusters")
+
+
+def rare():
+    """A cluster, and a feature, of 200 rows in a million: one short chain on five tables."""
+    for seed in range(3000, 3005):
+        rng, short = np.random.default_rng(seed), {"draws": 50, "tune": 30, "random_seed": seed}
+        chosen = rng.choice(10**6, 200, replace=False)
+        table = blobs(seed, 10**6, 10, 10, 5.0)
+        table.x[chosen] = rng.normal(rng.normal(0, table.means.std(), 10), 1, (200, 10))
+        labels = thali.fit_mixture(table.x, **short, **ONE).labels
+        _report_rare("cluster", labels[:, None] == np.arange(labels.max() + 1), chosen)
+        x = features(seed, 10**6, 50, 12).x
+        x[chosen] += rng.normal(size=50)
+        _report_rare("feature", thali.fit_features(x, **short, **ONE).assignments, chosen)
+
+
+def _report_rare(kind, held, chosen):
+    best = np.argmax(held[chosen].sum(axis=0) / (200 + held.sum(axis=0)))
+    sizes = held.sum(axis=0)
+    print(
+        f"A {kind} of {sizes[best]} rows has {held[chosen, best].sum()} of the 200. There are "
+        f"{len(sizes)} in all, and those of under 1,000 rows have {sizes[sizes < 1000]}.",
+        flush=True,
+    )
 
 
 def in_new_process(code, **environment):
@@ -146,7 +175,7 @@ def startup():
 
 if __name__ == "__main__":
     # Memory comes first, because a new process inherits its parent's record.
-    parts = {f.__name__: f for f in (memory, em, flops, threads, cluster, startup)}
+    parts = {f.__name__: f for f in (memory, em, flops, threads, cluster, startup, rare)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     warnings.simplefilter("ignore")

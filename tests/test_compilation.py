@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numba
 
 from thali.inference.kernels import jit
@@ -17,3 +20,17 @@ def test_compiling_is_announced_once_and_only_for_our_kernels(caplog):
         caplog.clear()
         numba.njit(names["anonymous"])()
     assert not caplog.text
+
+
+def test_a_changed_helper_is_not_run_from_the_cache(tmp_path):
+    """As after an upgrade that leaves a kernel's own file as it was."""
+    start = "from thali.inference.kernels.jit import *\n"
+    (tmp_path / "outer.py").write_text(
+        f"{start}from inner import answer\n@kernel\ndef ask():\n    return answer()"
+    )
+    for number in (1, 22):
+        (tmp_path / "inner.py").write_text(f"{start}@lean\ndef answer():\n    return {number}")
+        command = [sys.executable, "-c", "import outer; print(outer.ask())"]
+        said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+        assert int(said.stdout) == number
+    assert list(tmp_path.rglob("*.nbc"))

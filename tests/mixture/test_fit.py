@@ -141,6 +141,15 @@ def test_counts_cost_the_short_table_and_give_the_posterior_of_the_long_one():
     assert fit(THREE.x, 3, counts=counts * 10**8).n_clusters == 3
 
 
+def test_small_counts_on_a_long_table_give_the_fit_of_its_expansion():
+    x, counts = blobs(1, 1800, 2, 3, 6.0).x, np.arange(1800) % 3
+    prior = thali.ComponentPrior(scale_floor=0.01)
+    counted = fit(x, counts=counts, prior=prior)
+    expanded = fit(x.repeat(counts, axis=0), prior=prior, resolution=0)
+    assert np.array_equal(counted.labels.repeat(counts), expanded.labels)
+    np.testing.assert_allclose(counted.means, expanded.means, atol=0.02)
+
+
 def test_a_cap_grows_unless_the_user_set_it():
     grid = 12.0 * np.array(list(np.ndindex(7, 7)))
     x = np.random.default_rng(0).normal(grid.repeat(25, axis=0))
