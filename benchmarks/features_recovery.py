@@ -51,7 +51,8 @@ def recovery() -> None:
 
 def many() -> None:
     """Single chains on tables with many strong features, which are the hardest for the search."""
-    for rows, columns, size, share in ((500, 60, 36, 0.1), (1000, 30, 20, 0.3), (200, 40, 20, 0.2)):
+    shapes = [(500, 60, 36), (1000, 30, 20), (200, 40, 20), (400, 100, 50), (3000, 150, 80)]
+    for (rows, columns, size), share in zip(shapes, [0.1, 0.3, 0.2, 0.15, 0.2], strict=True):
         good = 0
         for seed in seeds(10):
             rng = np.random.default_rng(seed)

@@ -44,7 +44,7 @@ class Table:
     flat: bool = False
     counts: np.ndarray | None = None
 
-    @property
+    @cached_property
     def names(self) -> list[Any]:
         """The column names as coordinates: all integers, or else all strings."""
         if all(type(column) is int for column in self.columns):

@@ -107,10 +107,14 @@ def _most_suspect(series: np.ndarray) -> np.ndarray:
         entries = _halves(entries)
     if len(entries) > 2 * _CHECKED:
         centered = entries - entries.mean(axis=(1, 2), keepdims=True)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            scores = [_arviz().rhat(x, method="split") for x in (centered, np.abs(centered))]
+        scores = [_share_between(_halves(x)) for x in (centered, np.abs(centered))]
         entries = entries[np.unique(np.argsort(np.negative(scores))[:, :_CHECKED])]
     return entries.astype(float)
+
+
+def _share_between(entries: np.ndarray) -> np.ndarray:
+    """The share of each entry's variance that lies between chains. It orders them as R-hat does."""
+    return entries.mean(axis=2).var(axis=1) / np.maximum(entries.var(axis=(1, 2)), 1e-300)
 
 
 def _faults(name: str, series: np.ndarray, r_hat: float, ess: float) -> Iterator[tuple[int, str]]:

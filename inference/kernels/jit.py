@@ -59,7 +59,7 @@ def _cached(function: Any, lean: bool) -> Any:
 
 @cache
 def _digest(folder: Path) -> str:
-    """A hash of all that a folder's kernels can call or be passed: its files, and every kernel's."""
+    """A hash of all that a folder's kernels can call or take: its files, and every kernel's."""
     files = sorted({*folder.glob("*.py"), *Path(__file__).parent.rglob("*.py")})
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 

@@ -59,6 +59,12 @@ class Covariance(Enum):
         rows, others = self.entries(columns)
         return factors[..., rows, others]
 
+    def times(self, packed: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """Lv, for packed factors (..., P) and vectors (..., D)."""
+        if not self.dense:
+            return packed * vectors
+        return np.matvec(self.unpack(packed, vectors.shape[-1]), vectors)
+
     def unpack(self, packed: np.ndarray, columns: int) -> np.ndarray:
         """The lower triangular factors (..., D, D) of packed ones."""
         factors = np.zeros((*packed.shape[:-1], columns, columns))

@@ -36,10 +36,8 @@ class GaussianMixtureRV(StructuredRV):
         if self.student:
             rows *= np.sqrt(tails / rng.chisquare(tails, size))[..., None]
         for k in np.unique(chosen).astype(int):
-            root = self.covariance.unpack(factors[..., k % factors.shape[-2], :], self.columns)
-            rows = np.where(
-                (chosen == k)[..., None], means[..., k, :] + np.matvec(root, rows), rows
-            )
+            offsets = self.covariance.times(factors[..., k % factors.shape[-2], :], rows)
+            rows = np.where((chosen == k)[..., None], means[..., k, :] + offsets, rows)
         return rows
 
 

@@ -23,8 +23,7 @@ class ConjugateMeansRV(StructuredRV):
     def draw(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
         center, precision, factors, weights = parameters
         noise = rng.normal(size=(len(weights), self.columns)) * (weights > 0)[:, None]
-        roots = self.covariance.unpack(factors, self.columns)
-        return center + np.matvec(roots, noise) / np.sqrt(precision)
+        return center + self.covariance.times(factors, noise) / np.sqrt(precision)
 
 
 class ConjugateMeans(pm.Distribution):

@@ -81,6 +81,13 @@ def test_a_single_chain_recovers_the_features(name, options):
     assert ("total variation" in str(found)) == isinstance(options.get("prior"), str)
 
 
+def test_fifty_strong_features_in_four_hundred_rows_are_found():
+    rng = np.random.default_rng(0)
+    z, loadings = rng.random((400, 50)) < 0.15, rng.normal(0, 3, (50, 100))
+    truth = workloads.Features(rng.normal(z @ loadings), z, loadings, 1.0)
+    assert recovered(fit(truth.x), truth)
+
+
 def test_a_feature_that_the_subsample_misses_is_found():
     truth = three_features(rows=40_000, columns=20)
     truth.x[[5, 20_000, 39_000]] += 4

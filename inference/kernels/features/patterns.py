@@ -1,9 +1,7 @@
 """A row's density, summed over its 2^K patterns of features.
 
-Features are decided one at a time, with the undecided ones standing in as normal variables. Each
-partial pattern splits in two, and those of weight w < 1/P survive with probability wP, after
-Fearnhead & Clifford (2003). So at most P + 1 are carried, a clear row costs about one, and the
-estimate of the density is unbiased.
+The noise has several levels, for the features that the row may have to itself. Under each, the
+likelihood is a Gaussian in z, and `particles` sums over that. The estimate is unbiased.
 """
 
 import math
@@ -15,7 +13,9 @@ from scipy.special import expit, log_expit
 from .. import triangular as tri
 from ..jit import inlined, lean, lean_kernel
 from ..pinning import pin
+from ..simd import WIDTH, load, splat, store
 from ..streams import uniform_at
+from .particles import Swarm, new_swarm, sum_patterns
 
 # A level that seems to add less than this share is skipped at random, and weighted up if it is not.
 # It then gets fewer particles too: under much noise, a row would use them all.
@@ -43,22 +43,13 @@ class Buffet(NamedTuple):
     log_odds: np.ndarray
 
 
-class _Particles(NamedTuple):
-    """Two generations of partial patterns, with what is left of the target for each."""
-
-    bits: np.ndarray
-    rest: np.ndarray
-    weights: np.ndarray
-    children: np.ndarray
-
-
 class _Levels(NamedTuple):
     """What rows share under each level of noise, worked out when one first needs it."""
 
     precisions: np.ndarray  # (J, D)
     log_scales: np.ndarray  # (J, D): log 2πσ²
-    grams: np.ndarray  # (J, K, K): the precision of z, were it normal and the row complete
-    factors: np.ndarray  # (J + 1, K, K): its Cholesky factor; the last is for a row with gaps
+    grams: np.ndarray  # (J, K, padded K): the precision of z, were it normal and the row complete
+    factors: np.ndarray  # its Cholesky factor; one more, the last, is for a row with gaps
     ready: np.ndarray  # (J,)
 
 
@@ -67,8 +58,7 @@ class _Row(NamedTuple):
     seen: np.ndarray  # (D,): 1 or 0
     weighted: np.ndarray  # (D,): scratch
     left: np.ndarray  # (D,): what its best pattern so far leaves
-    prior: np.ndarray  # (K, 2): each bit's log prior, less that of its stand-in
-    target: np.ndarray  # (K,)
+    listed: np.ndarray  # (D,): scratch, for a list of columns
 
 
 class Sums(NamedTuple):
@@ -80,48 +70,12 @@ class Sums(NamedTuple):
     levels: np.ndarray
 
 
-def integrate_rows(
-    x: np.ndarray, held: np.ndarray, buffet: Buffet, particles: int, keys: np.ndarray
-) -> Sums:
-    """For each row of `x`, which is less the offset and may have gaps, and of `held` (n, K).
-
-    A row's random numbers come from its entry of `keys` alone.
-    """
-    (rows, columns), size, count = x.shape, len(buffet.loadings), len(buffet.variances)
-    # The stand-in for a feature is N(mean, spread), wide enough to allow a rare one.
-    mean = expit(buffet.log_odds[0])
-    spread = 0.05 + 0.8 * mean * (1 - mean)
-    log_prior = np.stack([log_expit(-buffet.log_odds), log_expit(buffet.log_odds)], axis=2)
-    log_prior[..., 1] += (0.5 - mean) / spread
-    levels = _Levels(
-        1 / buffet.variances,
-        np.log(2 * np.pi * buffet.variances),
-        np.tile(np.diag(1 / spread), (count, 1, 1)),
-        np.empty((count + 1, size, size)),
-        np.zeros(count, bool),
-    )
-    swarm = _Particles(
-        np.empty((2, particles + 2, size), np.int8),
-        np.empty((2, particles + 2, size)),
-        np.empty(particles + 2),
-        np.empty(2 * particles + 4),
-    )
-    row = _Row(*np.empty((4, columns)), np.empty((size, 2)), np.empty(size))
-    sums = Sums(
-        np.empty(rows), np.zeros((rows, size)), np.zeros((rows, size), np.int8), np.zeros(rows, int)
-    )
-    by_column = np.ascontiguousarray(buffet.loadings.T)
-    model = _Model(buffet.loadings, by_column, buffet.log_weights, mean / spread, log_prior, levels)
-    _integrate(pin(_Job(x, held, keys, model, row, swarm, sums)))
-    return sums
-
-
 class _Model(NamedTuple):
     loadings: np.ndarray  # (K, D)
-    by_column: np.ndarray  # (D, K): their transpose
+    by_column: np.ndarray  # (D, padded K): their transpose
     log_weights: np.ndarray  # (J,)
     pulls: np.ndarray  # (K,): each stand-in's mean over its variance
-    log_prior: np.ndarray  # (2, K, 2): `_Row.prior`, by whether the row held the feature
+    log_prior: np.ndarray  # (2, K, 2): `Swarm.prior`, by whether the row held the feature
     levels: _Levels
 
 
@@ -131,13 +85,48 @@ class _Job(NamedTuple):
     keys: np.ndarray
     model: _Model
     row: _Row
-    swarm: _Particles
+    swarm: Swarm
     sums: Sums
+
+
+def integrate_rows(
+    x: np.ndarray, held: np.ndarray, buffet: Buffet, particles: int, keys: np.ndarray
+) -> Sums:
+    """For each row of `x`, which is less the offset and may have gaps, and of `held` (n, K).
+
+    A row's random numbers come from its entry of `keys` alone.
+    """
+    (rows, columns), size, count = x.shape, len(buffet.loadings), len(buffet.variances)
+    padded = -(-size // WIDTH) * WIDTH
+    # The stand-in for a feature is N(mean, spread), wide enough to allow a rare one.
+    mean = expit(buffet.log_odds[0])
+    spread = 0.05 + 0.8 * mean * (1 - mean)
+    log_prior = np.stack([log_expit(-buffet.log_odds), log_expit(buffet.log_odds)], axis=2)
+    log_prior[..., 1] += (0.5 - mean) / spread
+    levels = _Levels(
+        1 / buffet.variances,
+        np.log(2 * np.pi * buffet.variances),
+        np.tile(np.eye(size, padded) / spread[:, None], (count, 1, 1)),
+        np.empty((count + 1, size, padded)),
+        np.zeros(count, bool),
+    )
+    row, swarm = (
+        _Row(*np.empty((4, columns)), np.empty(columns, np.uint32)),
+        new_swarm(size, particles),
+    )
+    sums = Sums(
+        np.empty(rows), np.zeros((rows, size)), np.zeros((rows, size), np.int8), np.zeros(rows, int)
+    )
+    by_column = np.zeros((columns, padded))
+    by_column[:, :size] = buffet.loadings.T
+    model = _Model(buffet.loadings, by_column, buffet.log_weights, mean / spread, log_prior, levels)
+    _integrate(pin(_Job(x, held, keys, model, row, swarm, sums)))
+    return sums
 
 
 @lean_kernel
 def _integrate(job: _Job) -> None:
-    model, row, size = job.model, job.row, len(job.row.target)
+    model, row, size = job.model, job.row, len(job.swarm.target)
     for n, key in enumerate(job.keys):
         complete = _read(job, n)
         total, at_best = -math.inf, 0.0
@@ -154,7 +143,7 @@ def _integrate(job: _Job) -> None:
                     limit = min(limit, max(int(limit * chance), _FEWEST_PARTICLES))
             factor = model.levels.factors[_factorize(job, j, complete)]
             score = _log_noise(job, j, row.y) + _aim(job, j, factor)
-            log_sum, alive = _filter(job, factor, limit, key, position)
+            log_sum, alive = sum_patterns(job.swarm, factor, limit, key, position)
             score += log_weight + log_sum
 
             total = max(total, score) + math.log1p(math.exp(-abs(total - score)))
@@ -175,9 +164,9 @@ def _read(job: _Job, n: int) -> bool:
         gap = math.isnan(job.x[n, d])
         row.y[d], row.seen[d] = 0.0 if gap else job.x[n, d], not gap
         gaps += gap
-    for k in range(len(row.prior)):
+    for k in range(len(job.swarm.prior)):
         for bit in range(2):
-            row.prior[k, bit] = log_prior[job.held[n, k], k, bit]
+            job.swarm.prior[k, bit] = log_prior[job.held[n, k], k, bit]
     return gaps == 0
 
 
@@ -193,22 +182,37 @@ def _log_noise(job: _Job, j: int, left: np.ndarray) -> float:
 @lean
 def _factorize(job: _Job, j: int, complete: bool) -> int:
     """Factor the precision of z given the row's observed cells, and return the factor's place."""
-    levels, by_column, size = job.model.levels, job.model.by_column, len(job.row.target)
-    gram = levels.grams[j]
+    levels, row, size = job.model.levels, job.row, len(job.swarm.target)
     if not levels.ready[j]:
-        for d in range(len(by_column)):
-            tri.add_outer(gram, by_column[d], levels.precisions[j, d])
-        tri.assign(levels.factors[j], gram)
+        for d in range(len(row.y)):
+            row.listed[d] = d
+        _add_columns(job, levels.grams[j], levels.grams[j], levels.precisions[j], len(row.y), 1.0)
+        tri.assign(levels.factors[j], levels.grams[j])
         tri.cholesky(levels.factors[j], size)
         levels.ready[j] = True
     if complete:
         return j
-    tri.assign(levels.factors[-1], gram)
-    for d in range(len(by_column)):
-        if not job.row.seen[d]:
-            tri.add_outer(levels.factors[-1], by_column[d], -levels.precisions[j, d])
+    gaps = 0
+    for d in range(len(row.y)):
+        row.listed[gaps] = d
+        gaps += row.seen[d] == 0
+    _add_columns(job, levels.factors[-1], levels.grams[j], levels.precisions[j], gaps, -1.0)
     tri.cholesky(levels.factors[-1], size)
     return -1
+
+
+@lean
+def _add_columns(
+    job: _Job, target: np.ndarray, gram: np.ndarray, weights: np.ndarray, count: int, sign: float
+) -> None:
+    """target = gram ± Σ weight aaᵀ, over the loadings a of the first columns that the row lists."""
+    by_column = job.model.by_column
+    for k in range(len(gram)):
+        for lane in range(0, k + 1, WIDTH):
+            sums = splat(0.0)
+            for d in job.row.listed[:count]:
+                sums += load(by_column[d], lane) * (by_column[d, k] * weights[d])
+            store(target[k], lane, load(gram[k], lane) + sums * sign)
 
 
 @inlined
@@ -217,9 +221,9 @@ def _aim(job: _Job, j: int, factor: np.ndarray) -> float:
     model, row = job.model, job.row
     for d in range(len(row.y)):
         row.weighted[d] = row.y[d] * model.levels.precisions[j, d]
-    for k in range(len(row.target)):
-        row.target[k] = model.pulls[k] + tri.dot(model.loadings[k], row.weighted, len(row.y))
-    return 0.5 * tri.solve(factor, row.target, len(row.target))
+    for k in range(len(job.swarm.target)):
+        job.swarm.target[k] = model.pulls[k] + tri.dot(model.loadings[k], row.weighted, len(row.y))
+    return 0.5 * tri.solve(factor, job.swarm.target, len(job.swarm.target))
 
 
 @inlined
@@ -249,56 +253,6 @@ def _leave_best(job: _Job, alive: int) -> None:
         best = p if weights[p] > weights[best] else best
     for d in range(len(row.y)):
         row.left[d] = row.y[d]
-    for k, bit in enumerate(job.swarm.bits[len(row.target) % 2, best]):
+    for k, bit in enumerate(job.swarm.bits[len(job.swarm.target) % 2, best]):
         if bit:
             tri.add_to(row.left, job.model.loadings[k], -1.0, len(row.y))
-
-
-@lean
-def _filter(
-    job: _Job, factor: np.ndarray, limit: int, key: int, position: int
-) -> tuple[float, int]:
-    """Estimate the log of Σ_z exp(Σₖ prior[k, zₖ] − ½|Lᵀz − target|²).
-
-    Also returns the number of patterns left, which are in generation K mod 2, weights summing to 1.
-    """
-    bits, rest, weights, children = job.swarm
-    target, prior, size = job.row.target, job.row.prior, len(job.row.target)
-    for k in range(size):
-        rest[0, 0, k] = target[k]
-    alive, weights[0], log_sum = 1, 1.0, 0.0
-    for k in range(size - 1, -1, -1):
-        old, new = (size - 1 - k) % 2, (size - k) % 2
-        top = -math.inf
-        for child in range(2 * alive):
-            bit = child & 1
-            children[child] = (
-                prior[k, bit] - 0.5 * (rest[old, child >> 1, k] - bit * factor[k, k]) ** 2
-            )
-            top = max(top, children[child])
-        total = 0.0
-        for child in range(2 * alive):
-            children[child] = weights[child >> 1] * math.exp(children[child] - top)
-            total += children[child]
-
-        survivors, kept, u = 0, 0.0, uniform_at(key, position + k)
-        for child in range(2 * alive):
-            share = children[child] / total * limit
-            if share < 1:
-                u -= share
-                if u >= 0:
-                    continue
-                u, share = u + 1, 1.0
-            parent, bit = child >> 1, child & 1
-            for i in range(k):
-                rest[new, survivors, i] = rest[old, parent, i] - bit * factor[k, i]
-            for i in range(k + 1, size):
-                bits[new, survivors, i] = bits[old, parent, i]
-            bits[new, survivors, k], weights[survivors] = bit, share
-            kept += share
-            survivors += 1
-        alive = survivors
-        for p in range(alive):
-            weights[p] /= kept
-        log_sum += top + math.log(total * kept / limit)
-    return log_sum, alive

@@ -14,6 +14,7 @@ class View:
     loadings: np.ndarray
     left: np.ndarray
     offset: bool
+    room: int  # for more features
 
     @cached_property
     def likeness(self) -> np.ndarray:
@@ -152,29 +153,55 @@ def recode(view: View, rng: np.random.Generator) -> np.ndarray:
 
 
 def unmix(view: View, rng: np.random.Generator) -> np.ndarray | None:
+    """`unmix_group`, of all the features or of some that are alike."""
+    if rng.random() < 0.5:
+        return unmix_all(view, rng)
+    return unmix_group(view, view.group(rng.integers(2, 20), rng), rng)
+
+
+def unmix_all(view: View, rng: np.random.Generator) -> np.ndarray | None:
+    return unmix_group(view, list(range(view.z.shape[1])), rng)
+
+
+def unmix_group(view: View, group: list[int], rng: np.random.Generator) -> np.ndarray | None:
     """Replace many features at once by the independent components of what they explain.
 
     Births take one direction at a time, and where features are many and strong, each is a blend
-    that later ones only patch. Binary sources are skewed or flat, so a fixed-point iteration on
-    their third and fourth cumulants, after Hyvärinen's FastICA, separates them.
+    that later ones only patch. Binary sources are far from normal, which tells them apart.
     """
-    (rows, size), columns = view.z.shape, view.left.shape[1]
-    group = list(range(size)) if rng.random() < 0.5 else view.group(rng.integers(2, 20), rng)
+    rows, columns = view.left.shape
     part = view.left + view.z[:, group] @ view.loadings[group]
     part -= part.mean(axis=0)
     left, lengths, _ = np.linalg.svd(part, full_matrices=False)
-    rank = min(np.sum(lengths > 1.1 * (rows**0.5 + columns**0.5)), len(group) + 5)
+    rank = min(np.sum(lengths > 1.1 * (rows**0.5 + columns**0.5)), 2 * len(group) + 5)
+    rank = min(rank, view.room + len(group))
     if rank < 2:
         return None
-    white = left[:, :rank] * rows**0.5
-    turned = white.T @ rng.standard_normal((rows, rank))
-    for _ in range(25):
-        u, _, vt = np.linalg.svd(turned)
-        sources = white @ (u @ vt)
-        squares = sources * sources
-        skew, flat = np.mean(squares * sources, axis=0), np.mean(squares * squares, axis=0) - 3
-        turned = white.T @ (4 * skew * squares + flat * sources * (squares - 3))
+    sources = _independent(left[:, :rank] * rows**0.5, rng)
     return np.column_stack([np.delete(view.z, group, axis=1), *map(_minority, sources.T)])
+
+
+def _independent(white: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Rotate uncorrelated columns to be as far from normal as can be, by Hyvärinen's FastICA.
+
+    The distance is his approximation of negentropy by the means of s·exp(−s²/2) and exp(−s²/2).
+    Cumulants would single out rows, unless there were dozens for each column.
+    """
+    rotation = np.zeros((white.shape[1],) * 2)
+    step = white.T @ rng.standard_normal(white.shape)
+    for _ in range(rng.choice([25, 25, 25, 150])):
+        u, _, vt = np.linalg.svd(step)
+        rotation, before = u @ vt, rotation
+        s = white @ rotation
+        if np.abs(np.vecdot(rotation, before, axis=0)).min() > 0.999:
+            break
+        bell = np.exp(-0.5 * s * s)
+        slope, curve = s * bell, (1 - s * s) * bell
+        odd = 36 / (8 * 3**0.5 - 9) * slope.mean(axis=0)
+        even = 24 / (16 * 3**0.5 - 27) * (bell.mean(axis=0) - 0.5**0.5)
+        bend = odd * np.mean(s * curve + 2 * slope, axis=0) + even * curve.mean(axis=0)
+        step = white.T @ (odd * curve - even * slope + bend * s)
+    return s
 
 
 ALL = (birth, birth, death, death, split, combine, combine, turn, recode, recode, recode)

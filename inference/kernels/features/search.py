@@ -67,6 +67,7 @@ class _Climber:
         self.capacity = self.state.z.shape[1]
         self.offset = bool(self.state.counts[-1])
         self.work = 0.0
+        self.unmix_at = 6  # features: while births keep succeeding, they may be piling up blends
         self.cells = self.state.x.size + 15 * len(self.state.gap_columns)  # gaps are dearer
 
     def current(self) -> Mode:
@@ -165,7 +166,10 @@ class _Climber:
         # Proposals amplify rounding error, so on a grid they do not depend on the data's units.
         white = mode.loadings[:-1] / mode.noise, self._residuals(mode, slice(None))
         loadings, left = (np.round(each * 1024) / 1024 for each in white)
-        view = proposals.View(mode.z, loadings, left, self.offset)
+        view = proposals.View(mode.z, loadings, left, self.offset, self.capacity - len(loadings))
+        if len(loadings) >= self.unmix_at:
+            self.unmix_at = len(loadings) + 1 + len(loadings) // 8
+            yield proposals.unmix_all(view, rng)
         for attempt in count():
             if (attempt == 0 and rng.random() < 0.7) or not mode.z.shape[1]:
                 yield proposals.birth(view, rng)

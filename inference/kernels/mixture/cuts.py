@@ -7,6 +7,7 @@ import numpy as np
 from scipy.cluster.vq import vq
 
 _SAMPLE = 2000
+_MOST_ROTATED = 400  # columns: with more, the sample is too small to try any direction but theirs
 
 
 def _sample(rng: np.random.Generator, rows: np.ndarray, size: int) -> np.ndarray:
@@ -42,6 +43,8 @@ def flattest_direction(rng: np.random.Generator, rows: np.ndarray) -> np.ndarray
     Two clusters side by side are flat across their gap, however long they are in other directions.
     """
     sample = _sample(rng, rows, _SAMPLE)
+    if rows.shape[1] > _MOST_ROTATED:
+        return k_means(rng, rows[:, [np.argmin(np.vecdot(sample.T**2, sample.T**2))]], 2)
     weighted = sample * np.vecdot(sample, sample)[:, None]
     direction = np.linalg.eigh(weighted.T @ sample).eigenvectors[:, 0]
     return k_means(rng, (rows @ direction)[:, None], 2)

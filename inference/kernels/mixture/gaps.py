@@ -85,31 +85,43 @@ def condition(rows: Rows, block: int, components: Components, k: int, gaps: Gaps
     """Find G and y under component k, or `OWN`, and return |y|²."""
     lines = rows.gap_columns[gap_lines(rows, block)]
     precisions, root = components.precisions, gaps.roots[k]
-    _, height, padded = precisions.shape
-    dense, explained = padded > 1, splat(0.0)
+    dense, explained = precisions.shape[2] > 1, splat(0.0)
     for lane in range(0 if k == OWN else WIDTH):
         gaps.owners[lane] = k
     if k == OWN or gaps.factored[k] != rows.patterns[block]:
         store(gaps.log_dets[k], 0, _factor(lines, precisions, gaps.owners, root))
         gaps.factored[k] = rows.patterns[block]
+    alike = dense and k != OWN and rows.patterns[block] < rows.size
     for a in range(len(lines)):
-        for lane in range(WIDTH):
-            owner, j = np.uint64(gaps.owners[lane]), lines[a, lane]
-            if dense:
-                start, sums = (gaps.owners[lane] * height + j) * padded, splat(0.0)
-                for i in range(0, padded, WIDTH):
-                    sums += load(precisions, start + i) * load(gaps.block, lane * padded + i)
-                product = simd.total(sums)
-            else:
-                product = precisions[owner, j, 0] * gaps.block[lane, j]
-            gaps.solved[a, lane] = product - components.pulls[owner, j]
-        y = load(gaps.solved, a * WIDTH)
+        if alike:  # one row of Λ serves every lane
+            y = splat(-components.pulls[k, lines[a, 0]])
+            for i in range(rows.tiles.shape[1]):
+                y += load(rows.tiles[block], i * WIDTH) * precisions[k, lines[a, 0], i]
+        else:
+            y = _pull(lines[a], components, gaps, gaps.solved[a])
         for b in range(a * dense):
             y -= load(root, _entry(dense, a, b)) * load(gaps.solved, b * WIDTH)
         y *= load(root, _entry(dense, a, a))
         store(gaps.solved, a * WIDTH, y)
         explained += y * y
     return explained
+
+
+@inlined
+def _pull(line: Array, components: Components, gaps: Gaps, room: Array) -> Lanes:
+    """The entry of Λr for one gap of each row, under that row's owner."""
+    precisions, (_, height, padded) = components.precisions, components.precisions.shape
+    for lane in range(WIDTH):
+        owner, j = np.uint64(gaps.owners[lane]), line[lane]
+        if padded > 1:
+            start, sums = (gaps.owners[lane] * height + j) * padded, splat(0.0)
+            for i in range(0, padded, WIDTH):
+                sums += load(precisions, start + i) * load(gaps.block, lane * padded + i)
+            product = simd.total(sums)
+        else:
+            product = precisions[owner, j, 0] * gaps.block[lane, j]
+        room[lane] = product - components.pulls[owner, j]
+    return load(room, 0)
 
 
 @lean

@@ -21,7 +21,7 @@ class Rows(NamedTuple):
     complete: int  # rows before the first with a gap
     gap_starts: Array  # (blocks + 1,): each block's lines of `gap_columns`
     gap_columns: Array  # (lines, WIDTH): line a has each row's gap a; D, if it has no more
-    patterns: Array  # (blocks,): the same for blocks whose lines are
+    patterns: Array  # (blocks,): the one that its rows share; if none, `size` + the block
 
 
 class Data(NamedTuple):
