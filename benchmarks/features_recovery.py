@@ -62,6 +62,14 @@ def many() -> None:
         print(f"{rows} x {columns}, {size} features: {good}/10", flush=True)
 
 
+def weak() -> None:
+    """Default fits of nearly as many features as columns: how many have chains that agree."""
+    for shape in ((5000, 8, 6), (3000, 12, 10), (1000, 20, 15)):
+        fits = [fit(workloads.features(s, *shape).x, s, cores=None) for s in seeds(6)]
+        numbers = [each.n_features for each in fits]
+        print(f"{shape}: {sum(each.converged for each in fits)}/6, with {numbers}", flush=True)
+
+
 def large() -> None:
     """Single chains on features-large."""
     for seed in seeds(3):
@@ -174,4 +182,16 @@ def calibration() -> None:
     print(result, {name: round(p, 3) for name, p in result.p_values.items()})
 
 
-PARTS = (recovery, many, large, memory, noise, convergence, units, digits, truncations, calibration)
+PARTS = (
+    recovery,
+    many,
+    weak,
+    large,
+    memory,
+    noise,
+    convergence,
+    units,
+    digits,
+    truncations,
+    calibration,
+)

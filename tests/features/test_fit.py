@@ -88,6 +88,16 @@ def test_fifty_strong_features_in_four_hundred_rows_are_found():
     assert recovered(fit(truth.x), truth)
 
 
+@pytest.mark.parametrize("rows", [3000, 6000])
+def test_features_that_leave_their_rows_in_doubt_are_found(rows):
+    """Each is 2.8 noise units long. The best single Z has fewer of them; the most mass has all."""
+    rng = np.random.default_rng(0)
+    z, loadings = rng.random((rows, 5)) < [0.5, 0.4, 0.3, 0.2, 0.15], rng.normal(size=(5, 8))
+    loadings *= 2.8 / np.linalg.norm(loadings, axis=1, keepdims=True)
+    truth = workloads.Features(rng.normal(z @ loadings), z, loadings, 1.0)
+    assert recovered(fit(truth.x), truth)
+
+
 def test_a_feature_that_the_subsample_misses_is_found():
     truth = three_features(rows=40_000, columns=20)
     truth.x[[5, 20_000, 39_000]] += 4
