@@ -65,12 +65,6 @@ class Table:
     def _scales(self) -> np.ndarray:
         return np.array([_center_and_unit(x, self.counts) for x in self.values.T]).T.copy()
 
-    def standardized(self) -> np.ndarray:
-        """A new array of the values less `center`, over `unit`."""
-        result = self.values - self.center
-        result /= self.unit
-        return result
-
     def positions(self, columns: Any) -> np.ndarray:
         """Where one named column, or each of a list of them, stands."""
         single = not pd.api.types.is_list_like(columns) or (

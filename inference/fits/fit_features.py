@@ -96,11 +96,13 @@ def _truncation(sample: Table, building: dict[str, Any], sampling: Sampling) -> 
     once = replace(sampling, draws=1, tune=1, chains=1, progressbar=False)
     # These hyperpriors would bring in NUTS, and are refused later.
     options = {name: each for name, each in building.items() if not isinstance(each, Variable)}
+    options["prior"] = "ibp"
 
     def count(slots: int, _: bool) -> int:
-        source = Source(latent_features(sample, max_features=slots, **options | {"prior": "ibp"}))
+        source = Source(latent_features(sample, max_features=slots, **options))
         step = FeatureGibbs(model=source.model)
-        return np.count_nonzero(record_features(source, step, once, 1, slots < _MOST_SLOTS).counts)
+        found = record_features(source, step, once, every=1, may_grow=slots < _MOST_SLOTS)
+        return int(np.count_nonzero(found.counts))
 
-    found = int(with_room(count, None, DEFAULT_SLOTS))
+    found = with_room(count, None, DEFAULT_SLOTS)
     return found + max(8, found // 2)

@@ -35,20 +35,20 @@ def lean_kernel[F: Callable[..., Any]](function: F) -> F:
 
 def helper[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only compiled code calls."""
-    return _Helper(function, lean=False, inline=False)
+    return _helper(function, lean=False, inline=False)
 
 
 def lean[F: Callable[..., Any]](function: F) -> F:
-    return _Helper(function, lean=True, inline=False)
+    return _helper(function, lean=True, inline=False)
 
 
 def inlined[F: Callable[..., Any]](function: F) -> F:
     """As `lean`, for a small function in a hot loop, where a call would cost more than it."""
-    return _Helper(function, lean=True, inline=True)
+    return _helper(function, lean=True, inline=True)
 
 
 def _cached(function: Any, lean: bool) -> Any:
-    compiled: Any = numba.njit(cache=True, nogil=True, _nrt=not lean, **_OPTIONS)(function)
+    compiled: Any = numba.njit(cache=True, nogil=True, **_OPTIONS | {"_nrt": not lean})(function)
     # Numba would watch the kernel's own file only, and after an upgrade run its old helpers.
     source = Path(function.__code__.co_filename)
     store, digest = compiled._cache, _digest(source.parent)
@@ -64,12 +64,13 @@ def _digest(folder: Path) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
+def _helper(function: Any, lean: bool, inline: bool) -> Any:
+    own = {"nopython": True, "no_cpython_wrapper": True, "_nrt": not lean, "forceinline": inline}
+    return _Helper(function, targetoptions=_OPTIONS | own)
+
+
 class _Helper(registry.CPUDispatcher):
     """Compiled once, where `register_jitable` would compile it again for each kind of caller."""
-
-    def __init__(self, function: Any, lean: bool, inline: bool) -> None:
-        own = {"no_cpython_wrapper": True, "_nrt": not lean, "forceinline": inline}
-        super().__init__(function, targetoptions={"nopython": True, **_OPTIONS, **own})
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """A constant argument gets no version of its own."""

@@ -110,17 +110,15 @@ def integrate_rows(
         np.empty((count + 1, size, padded)),
         np.zeros(count, bool),
     )
-    row, swarm = (
-        _Row(*np.empty((4, columns)), np.empty(columns, np.uint32)),
-        new_swarm(size, particles),
-    )
+    y, seen, weighted, left = np.empty((4, columns))
+    row = _Row(y, seen, weighted, left, np.empty(columns, np.uint32))
     sums = Sums(
         np.empty(rows), np.zeros((rows, size)), np.zeros((rows, size), np.int8), np.zeros(rows, int)
     )
     by_column = np.zeros((columns, padded))
     by_column[:, :size] = buffet.loadings.T
     model = _Model(buffet.loadings, by_column, buffet.log_weights, mean / spread, log_prior, levels)
-    _integrate(pin(_Job(x, held, keys, model, row, swarm, sums)))
+    _integrate(pin(_Job(x, held, keys, model, row, new_swarm(size, particles), sums)))
     return sums
 
 

@@ -193,7 +193,7 @@ def _independent(white: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         u, _, vt = np.linalg.svd(step)
         rotation, before = u @ vt, rotation
         s = white @ rotation
-        if np.abs(np.vecdot(rotation, before, axis=0)).min() > 0.999:
+        if np.abs(np.vecdot(rotation.T, before.T)).min() > 0.999:
             break
         bell = np.exp(-0.5 * s * s)
         slope, curve = s * bell, (1 - s * s) * bell

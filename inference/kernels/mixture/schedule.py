@@ -39,7 +39,7 @@ def plan(sampler: Sampler, symmetric: bool, effort: float, asked: Mapping[str, A
     matrices = 0.4 + entries * (0.015 + band * 0.0004)
     sweep = rows * (0.003 + clusters * (0.001 + entries * 0.00002))
     if sampler.latent:
-        sweep += rows * (0.03 + clusters * 0.02)
+        sweep += rows * (0.03 + clusters * 0.005)
     cost = 10 + sweep + 3 * clusters * matrices
     attempt = SPLIT_SHARE * rows / clusters * (0.06 + entries * 0.003) + 4 * matrices
     reseat = rows * (clusters + 1) * (0.03 + entries * 0.0008)
