@@ -172,7 +172,7 @@ class MixtureGibbs(Step):
 def _load_kernels() -> None:
     """Compile or load the kernels, by one step on a tiny table with a gap."""
     model = gaussian_mixture(np.r_[np.log(np.arange(1.0, 13.0)), np.nan])
-    MixtureGibbs(model=model, rounds=1, split_merges=1, reseats=1).rehearse(model)
+    MixtureGibbs(model=model, rounds=1, split_merges=1, reseats=0).rehearse(model)
 
 
 def only_mixture(model: pm.Model) -> Any:

@@ -69,8 +69,7 @@ def test_the_step_samples_the_posterior_of_the_partition(name, others):
 
 
 def split_merge(*arguments):
-    for _ in range(10):
-        split_or_merge(*arguments)
+    split_or_merge(*arguments, 10)
 
 
 def alone(move, options, x, summarize):

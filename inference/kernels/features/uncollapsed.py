@@ -117,7 +117,7 @@ def _may_flip(state: State, plan: Plan, moves: np.ndarray, row: _Row) -> bool:
     return chance >= _uniform(state, plan, row, 0)
 
 
-@lean
+@inlined
 def _offer_flips(
     state: State, plan: Plan, moves: np.ndarray, row: _Row, changes: np.ndarray
 ) -> None:
@@ -191,7 +191,7 @@ def _flip(state: State, plan: Plan, row: _Row, i: int, changes: np.ndarray) -> N
         store(row.scores, lane, load(row.scores, lane) + links * sign)
 
 
-@lean
+@inlined
 def _draw_gaps(
     state: State, plan: Plan, row: _Row, holding: np.ndarray, changes: np.ndarray
 ) -> None:

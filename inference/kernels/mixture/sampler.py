@@ -124,8 +124,8 @@ class Sampler:
         weights, empty = self.weights, _NO_WEIGHTS
         if weights is not None:
             law = weights.law
-            for _ in range(moves.split_merges):
-                split_or_merge(self.pinned, stream, law.log_v, law.discount)
+            if moves.split_merges:
+                split_or_merge(self.pinned, stream, law.log_v, law.discount, moves.split_merges)
             if moves.reseat and reseat_rows(self.pinned, stream, law.log_v, law.discount):
                 rebuild(self.pinned)
             if weights.learned:

@@ -32,9 +32,16 @@ SPLIT_SHARE = 0.2
 
 
 @lean_kernel
-def split_or_merge(state: State, stream: Stream, log_v: Array, discount: float) -> bool:
-    """Make one attempt, and return whether it was accepted."""
-    rng, counts = stream.rng, state.clusters.counts
+def split_or_merge(
+    state: State, stream: Stream, log_v: Array, discount: float, attempts: int
+) -> None:
+    for _ in range(attempts):
+        _attempt(state, stream.rng, log_v, discount)
+
+
+@lean
+def _attempt(state: State, rng: np.random.Generator, log_v: Array, discount: float) -> bool:
+    counts = state.clusters.counts
     occupied = 0
     for k in range(len(counts) - 3):
         occupied += counts[k] > 0
