@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.features import draw
+from ..kernels.features.estimate import Estimate
 from ..kernels.features.plan import BLOCK, SAMPLE
 from ..kernels.features.scales import Scales
-from ..kernels.features.start import Start
 from ..kernels.features.state import State, new_state
 from ..kernels.pinning import pin
 
@@ -91,17 +91,15 @@ def sweep_shard(shard: Shard, message: Sweep) -> Reply | None:
     return _reply(shard, message)
 
 
-def replay(shard: Shard, origin: Start | np.ndarray, log: list[Sweep]) -> Reply:
+def replay(shard: Shard, origin: Estimate | np.ndarray, log: list[Sweep]) -> Reply:
     """Whatever the shard holds, go back to a chain's start or a checkpoint, and sweep from it."""
     state, shard.key = shard.state, None
     if len(state.seen):
         state.x[~state.seen] = 0.0
-    for first in range(0, len(state.x), BLOCK):
-        rows = slice(first, first + BLOCK)
-        if isinstance(origin, Start):
-            state.z[rows] = origin.guess(state.x[rows])
-        else:
-            state.z[rows] = np.unpackbits(origin[rows], axis=1, count=state.z.shape[1])
+    if isinstance(origin, Estimate):
+        origin.assign(state)
+    else:
+        state.z[:] = np.unpackbits(origin, axis=1, count=state.z.shape[1])
     draw.recount(pin(state), pin(shard.scales))
     for message in log:
         _sweep(shard, message)

@@ -13,10 +13,10 @@ import pymc as pm
 from ...models.core import draw_log_gammas
 from ..kernels.features import draw
 from ..kernels.features.draw import Moves
+from ..kernels.features.estimate import Estimate
 from ..kernels.features.plan import FIRST, LENGTH, SAMPLE
 from ..kernels.features.prior import PROCESS, STICKS, Prior
 from ..kernels.features.sampler import Sampler, draw_prior
-from ..kernels.features.start import Start
 from ..kernels.features.state import new_state
 from ..kernels.pinning import pin
 from ..kernels.streams import Stream, draw_seed
@@ -39,7 +39,9 @@ class _Chain:
         sums = new_state(np.zeros((1, len(state.noise))), state.z.shape[1], bool(state.counts[-1]))
         sums.counts[-1] *= self.rows
         self.sums = sums._replace(loadings=state.loadings, spread=state.spread, noise=state.noise)
-        start = Start.of(state.loadings, state.noise, state.counts[:-1] / len(state.x))
+        start = Estimate(
+            state.loadings.copy(), state.noise.copy(), state.counts[:-1] / len(state.x)
+        )
         self.origins: list[Any] = [start] * len(held)
         self.log: list[Sweep] = []
         self.key = -1

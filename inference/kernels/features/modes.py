@@ -4,18 +4,17 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import entr, logit
+from scipy.special import entr
 
 from ..streams import Stream
 from .draw import Moves
-from .patterns import Buffet, integrate_rows
+from .estimate import Estimate
 from .plan import CLIMB, SAMPLE
 from .prior import FINITE, STICKS, log_list_prior
 from .sampler import Chain, Sampler
 
 _CLIMBS = 12
 _SCALE_COST = 1.5  # nats that a scale of its own costs a feature, which its mode leaves out
-_PARTICLES = 16
 
 
 class Mode(NamedTuple):
@@ -64,7 +63,7 @@ class Climber:
         self.sampler.scales.values[:] = mode.values
         self.sampler.recount()
         if self.sampler.prior.kind == STICKS and size:
-            frequency = state.counts[:size] / (len(state.x) + 1)
+            frequency = np.maximum(state.counts[:size], 1) / (len(state.x) + 1)
             sticks = self.sampler.prior.log_frequency
             sticks[:size] = np.log(frequency)
             gaps = self.rng.exponential(1 / self.sampler.prior.alpha, len(sticks) - size)
@@ -130,16 +129,7 @@ class Relaxer(Climber):
 
     def _mass(self) -> float:
         state, (_, rest) = self.state, self._fit()
-        occupied, rows = np.flatnonzero(state.counts[:-1]), len(state.x)
-        shares = np.minimum(state.counts[occupied], rows - 0.5) / rows
-        strength = np.sum((state.loadings[occupied] / state.noise) ** 2, axis=1)
-        order = np.argsort(strength * shares * (1 - shares))
-        odds = np.tile(logit(shares[order]), (2, 1))
-        buffet = Buffet(state.loadings[occupied[order]], state.noise[None] ** 2, np.zeros(1), odds)
-        x = state.x - state.loadings[-1]
-        if len(state.seen):
-            x[~state.seen] = np.nan
-        held = np.zeros((rows, len(order)), np.int8)
-        summed = integrate_rows(x, held, buffet, _PARTICLES, np.arange(rows) << 32)
-        self.work += 20 * self._cells * (len(order) + 10)
-        return summed.log_density.sum() + rest + rows * np.sum(entr(shares) + entr(1 - shares))
+        shares, rows = state.counts[:-1] / len(state.x), len(state.x)
+        self.work += 20 * self._cells * (np.count_nonzero(shares) + 10)
+        summed = Estimate(state.loadings, state.noise, shares).log_likelihood(state)
+        return summed + rest + rows * np.sum(entr(shares) + entr(1 - shares))

@@ -7,16 +7,16 @@ rows are in doubt, by the mode's mass.
 """
 
 from collections.abc import Iterator
-from itertools import count, pairwise
+from itertools import count
 
 import numpy as np
 
 from ..streams import Stream
 from . import proposals
+from .estimate import Estimate
 from .modes import Climber, Mode, Relaxer
 from .plan import CLIMB
 from .sampler import Chain, Sampler
-from .start import Start
 from .state import State, new_state
 
 _SAMPLES = 4000, 40_000  # rows, on the way to all of them
@@ -34,9 +34,9 @@ def search(sampler: Sampler, rng: np.random.Generator, stream: Stream) -> None:
     climber = Climber(_of_rows(sampler, samples[0]), rng, stream)
     best = _explore(climber, climber.current(), patience=10)
     climber, best = _weigh(climber, best, patience=4)
-    for fewer, rows in pairwise(samples):
+    for rows in samples[1:]:
         climber = type(climber)(_of_rows(sampler, rows), rng, stream)
-        best = _extend(climber, best, rows.searchsorted(fewer))
+        best = _extend(climber, best)
         if len(rows) <= _SAMPLES[-1]:
             climber, best = _weigh(climber, best, patience=1)
     Climber(sampler, rng, stream).install(best)
@@ -112,12 +112,11 @@ def _view(state: State, mode: Mode) -> proposals.View:
     return proposals.View(mode.z, loadings, left, bool(state.counts[-1]), room)
 
 
-def _extend(climber: Climber, found: Mode, rows: np.ndarray) -> Mode:
-    """Carry the mode of some `rows` to all of them, and add the features that it was blind to."""
+def _extend(climber: Climber, found: Mode) -> Mode:
+    """Carry the mode of a sample to more rows, and add the features that it was blind to."""
     state = climber.state
-    start = Start.of(found.loadings, found.noise, found.z.mean(axis=0)).guess(state.x)
-    start[rows] = found.z
-    climber.install(found._replace(z=start))
+    Estimate(found.loadings, found.noise, found.z.mean(axis=0)).assign(state)
+    climber.install(found._replace(z=state.z[:, : found.z.shape[1]].copy()))
     climber.sampler.sweep(CLIMB, climber.stream)
     best, failures = climber.current(), 0
     while failures < 3 and best.z.shape[1] < state.z.shape[1]:
