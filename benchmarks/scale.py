@@ -100,7 +100,7 @@ def cluster():
 
 def rare():
     """A cluster, and a feature, of 200 rows in a million: one short chain on five tables."""
-    for seed in range(3000, 3005):
+    for seed in range(3005, 3010):
         rng, short = np.random.default_rng(seed), {"draws": 50, "tune": 30, "random_seed": seed}
         chosen = rng.choice(10**6, 200, replace=False)
         table = blobs(seed, 10**6, 10, 10, 5.0)

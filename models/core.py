@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 
 from .options import positive
@@ -72,12 +73,17 @@ def hyperparameter(name: str, value: Any, default: Callable[[str], Any]) -> Any:
 def learned(name: str, value: Any, dims: str | None = None) -> Any:
     """Make an unnamed distribution, as from `pm.Gamma.dist`, a variable of the current model.
 
-    A tensor of the model's own is kept as it is.
+    A constant, or an expression of the model's own variables, is kept as it is.
     """
     model = pm.modelcontext(None)
-    if not (value.owner and isinstance(value.owner.op, RNGConsumerOp)) or value in model.basic_RVs:
+    foreign = [
+        each
+        for each in ancestors([value], blockers=model.basic_RVs)
+        if each.owner and isinstance(each.owner.op, RNGConsumerOp) and each not in model.basic_RVs
+    ]
+    if not foreign:
         return value
-    if value.name or value.ndim:
+    if value not in foreign or value.name or value.ndim:
         raise ValueError(f"A prior for {name} must be a scalar .dist(), as pm.Gamma.dist(1, 1) is.")
     size = (model.dim_lengths[dims],) if dims else ()
     return model.register_rv(change_dist_size(value, size), name, dims=dims)

@@ -7,6 +7,7 @@ import tempfile
 import cloudpickle
 import joblib
 import numpy as np
+import pymc as pm
 import pytest
 import workloads
 
@@ -89,3 +90,11 @@ def test_sharing_changes_no_draw_and_leaves_no_file(kind, tmp_path, monkeypatch)
     alone, *shared = (FITS[kind](x, **options, **run).idata.sample_stats["loglik"] for run in runs)
     assert all(alone.equals(each) for each in shared)
     assert not list(tmp_path.glob("thali-*"))
+
+
+@pytest.mark.parametrize("kind", FITS)
+def test_a_fit_inside_a_users_model_adds_nothing_to_it(kind):
+    with pm.Model() as model:
+        for _ in range(2):
+            FITS[kind](LONG[kind][:50], draws=5, tune=1, chains=2, cores=2, progressbar=False)
+    assert not model.named_vars

@@ -133,17 +133,21 @@ class Densities(NamedTuple):
     def draw_gaps(self, values: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         """(n, gap): draws of the gaps in row-major order, for rows that all have some."""
         used = min(n, self.length, _MOST_DRAWS_OF_GAPS)
-        chosen = self.take(rng.choice(self.length, used, replace=False))
+        chosen, repeats = rng.choice(self.length, used, replace=False), -(-n // used)
         numbers = np.isnan(values).cumsum().reshape(values.shape) - 1
-        result, stream = np.empty((numbers[-1, -1] + 1, n)), open_stream(rng)
+        result, stream = np.empty((numbers[-1, -1] + 1, used * repeats)), open_stream(rng)
         for work, places in self._blocks(values):
-            drawn = np.empty((used, -(-n // used), *work.rows.gap_columns.shape))
-            predict.draw_gaps(work, chosen.mixtures, stream, drawn)
-            at, place, column = locate_gaps(work.rows)
-            by_gap = drawn.reshape(-1, drawn[0, 0].size)[:n].T[at]
-            by_gap += self.mixtures.origin[column, None]
-            result[numbers[places[place], column]] = by_gap
-        return result.T
+            lines, (at, place, column) = work.rows.gap_columns, locate_gaps(work.rows)
+            gaps = numbers[places[place], column]
+            # So few mixtures at a time that their draws stay in cache.
+            step = max(1, 2**18 // (repeats * lines.size))
+            for first in range(0, used, step):
+                some = self.take(chosen[first : first + step])
+                drawn = np.empty((some.length, repeats, *lines.shape))
+                predict.draw_gaps(work, some.mixtures, stream, drawn)
+                by_gap = drawn.reshape(-1, lines.size).T[at] + self.mixtures.origin[column, None]
+                result[gaps, first * repeats : (first + step) * repeats] = by_gap
+        return result[:, :n].T
 
     def simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Rows from the mixtures' mean density."""

@@ -50,15 +50,19 @@ def record(
     return Record(counts[occupied], loadings[occupied], packed)
 
 
+def require_room(source: Source, sampling: Sampling, every: int, keep_assignments: bool) -> None:
+    """Refuse a run whose records would not fit. Half of the slots are taken to be in use."""
+    rows, columns = source.table.values.shape
+    each = source.slots * (12 * columns + rows * (keep_assignments / 2 + 1 / 8 / every)) + 4000
+    remedy = f"Ask for fewer draws{', or leave out keep_assignments' * keep_assignments}."
+    require_memory(sampling.chains * sampling.draws * each, "Storing the draws", remedy)
+
+
 def record_features(
     source: Source, step: FeatureGibbs, sampling: Sampling, every: int, may_grow: bool
 ) -> Recorded:
     """Sample, keeping one Z in `every`. If the model `may_grow`, stop as soon as its cap binds."""
-    model, (rows, columns), slots = source.model, source.table.values.shape, source.slots
-    # Half of the slots are taken to be in use, and a Z that is always kept to be unpacked later.
-    each = slots * (12 * columns + rows * ((every == 1) / 2 + 1 / 8 / every)) + 4000
-    remedy = "Ask for fewer draws, and leave out keep_assignments."
-    require_memory(sampling.chains * sampling.draws * each, "Storing the draws", remedy)
+    model, slots = source.model, source.slots
     z, loadings = step.keys["z"], step.keys["loadings"]
     names = [value_name(model, rv) for rv in source.variables]
 

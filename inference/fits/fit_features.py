@@ -13,7 +13,7 @@ from ..cluster.shards import is_distributed
 from ..kernels.features.prior import PROCESS
 from ..steps.features import FeatureGibbs
 from .feature_groups import make_groups
-from .feature_records import Recorded, kept_every, record_features
+from .feature_records import Recorded, kept_every, record_features, require_room
 from .feature_source import Source
 from .features import FeatureFit
 from .fitting import deliver, open_table
@@ -66,6 +66,7 @@ def fit_features(
 
     def run(slots: int, may_grow: bool) -> tuple[Source, Recorded]:
         source = Source(latent_features(rows, max_features=slots, **building))
+        require_room(source, sampling, every, keep_assignments)
         if shards is None:
             step = FeatureGibbs(model=source.model, sampler=sampler, sweeps=sweeps, threads=threads)
         else:

@@ -170,7 +170,7 @@ class MixtureGibbs(Step):
 
 @cache
 def _load_kernels() -> None:
-    """Compile or load the kernels, by one step on a tiny table with a gap."""
+    """Compile or load the kernels, by one step on a tiny table."""
     model = gaussian_mixture(np.r_[np.log(np.arange(1.0, 13.0)), np.nan])
     MixtureGibbs(model=model, rounds=1, split_merges=1, reseats=0).rehearse(model)
 

@@ -137,7 +137,7 @@ def latent_features(
     kept = relation.kept
     values = table.values if len(kept) == width else table.values[:, kept]
     coords: dict[str, Any] = {"slot": range(slots), "measure": [table.names[d] for d in kept]}
-    with pm.Model(coords=coords) as model:
+    with pm.Model(coords=coords, model=None) as model:
         model.add_coord("row", length=rows)
         mass = LearnedGamma("alpha", 1, 1) if alpha is None else _given("alpha", alpha)
         z = prior.declare(mass)

@@ -89,7 +89,7 @@ def gaussian_mixture(
         "measure": table.names,
         "entry": range(covariance.width(columns)),
     }
-    with pm.Model(coords=coords) as model:
+    with pm.Model(coords=coords, model=None) as model:
         model.add_coord("row", length=len(resolved.values))
         mixing = np.ones(1)
         if weight_prior.varies or slots > 1:

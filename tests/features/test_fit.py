@@ -244,6 +244,7 @@ def test_ctrl_c_returns_the_draws_so_far(truth, monkeypatch):
         ({"offset": "yes"}, ValueError, "offset must be True or False"),
         ({"max_features": 0}, ValueError, "max_features must be a whole number"),
         ({"alpha": -1}, ValueError, "alpha must be a positive number"),
+        ({"alpha": 2 * pm.HalfNormal.dist()}, ValueError, "must be a scalar .dist"),
         ({"noise_sd": [1, 2]}, ValueError, "one for each column"),
         ({"loading_sd": "big"}, ValueError, "loading_sd must be"),
         ({"sampler": "nuts"}, ValueError, "sampler must be"),
