@@ -48,7 +48,8 @@ def inlined[F: Callable[..., Any]](function: F) -> F:
 
 
 def _cached(function: Any, lean: bool) -> Any:
-    compiled: Any = numba.njit(cache=True, nogil=True, **_OPTIONS | {"_nrt": not lean})(function)
+    options: dict[str, Any] = _OPTIONS | {"cache": True, "nogil": True, "_nrt": not lean}
+    compiled: Any = numba.njit(**options)(function)
     # Numba would watch the kernel's own file only, and after an upgrade run its old helpers.
     source = Path(function.__code__.co_filename)
     store, digest = compiled._cache, _digest(source.parent)
