@@ -4,27 +4,27 @@ from typing import TYPE_CHECKING
 
 from .inference import diagnostics
 from .inference.diagnostics.feature_alignment import align_features
-from .inference.fits.base import load
-from .inference.fits.features import FeatureFit
-from .inference.fits.fit_features import fit_features
-from .inference.fits.fit_mixture import fit_mixture
-from .inference.fits.mixture import MixtureFit
+from .inference.fit_features import fit_features
+from .inference.fit_mixture import fit_mixture
+from .inference.results.base import load
+from .inference.results.features import FeatureFit
+from .inference.results.mixture import MixtureFit
 from .inference.steps.feature_columns import ColumnGibbs
 from .inference.steps.features import FeatureGibbs
 from .inference.steps.graph import UnsupportedModelError
 from .inference.steps.mixture import MixtureGibbs
 from .models import gaussian
+from .models.families.gaussian.factors import InverseWishartFactors, WishartScale
+from .models.families.gaussian.means import ConjugateMeans, IndependentMeans
+from .models.families.gaussian.priors import ComponentPrior
 from .models.features import buffet
 from .models.features.builder import IBP, latent_features
 from .models.features.likelihood import LinearGaussian, Loadings, Scale
 from .models.features.priors import BetaBernoulli, FeatureSticks, IndianBuffet, StickBreaking
 from .models.hyperpriors import LearnedGamma, LearnedLogNormal
 from .models.mixture.builder import gaussian_mixture
-from .models.mixture.factors import InverseWishartFactors, WishartScale
 from .models.mixture.finite import FiniteMixtures, FixedNumber
 from .models.mixture.likelihood import GaussianMixture
-from .models.mixture.means import ConjugateMeans, IndependentMeans
-from .models.mixture.priors import ComponentPrior
 from .models.mixture.processes import DirichletProcess, PitmanYor
 from .models.mixture.weights import WeightPrior, Weights
 

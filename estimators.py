@@ -12,9 +12,9 @@ from sklearn.base import (
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .inference.fits.fit_features import fit_features
-from .inference.fits.fit_mixture import fit_mixture
-from .models.table import Table
+from .inference.fit_features import fit_features
+from .inference.fit_mixture import fit_mixture
+from .models.data.table import Table
 
 __all__ = ["BayesianMixture", "LatentFeatures"]
 

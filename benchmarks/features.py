@@ -1,4 +1,4 @@
-"""Speed and recovery of the latent feature model: `python benchmarks/features.py [PART ...]`.
+"""Speed and recovery of the latent feature model: `python -m benchmarks.features [PART ...]`.
 
 With no part, the four that measure speed are run.
 """
@@ -9,14 +9,14 @@ import time
 import warnings
 from unittest import mock
 
-import features_mixing
-import features_recovery
 import numpy as np
 import pymc as pm
 import workloads
-from timing import timed_chain
 
 import thali
+
+from . import features_mixing, features_recovery
+from .timing import timed_chain
 
 
 def stock_model(x: np.ndarray, features: int = 10) -> pm.Model:

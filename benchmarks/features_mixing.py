@@ -3,10 +3,11 @@
 import numpy as np
 import workloads
 from arviz_stats.base import array_stats
-from timing import timed_chain
 
 import thali
-from thali.inference.kernels.features.sampler import default_moves
+from thali.inference.features.sampler import default_moves
+
+from .timing import timed_chain
 
 
 def alike(seed: int, rows: int = 200) -> np.ndarray:

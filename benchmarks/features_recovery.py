@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pymc as pm
 import workloads
+from workloads import recovered
 
 import thali
 
@@ -19,23 +20,6 @@ def fit(x: np.ndarray, seed: int, **options) -> thali.FeatureFit:
 
 def seeds(count: int) -> range:
     return range(FIRST_SEED, FIRST_SEED + count)
-
-
-def recovered(found: thali.FeatureFit, truth: workloads.Features) -> bool:
-    """Whether the fit has the true number of features, each true loading correlating over 0.9.
-
-    Features of under 2% of the rows are left out, or 5% in 100 rows. With an offset, the sign of
-    a correlation does not count.
-    """
-    size = len(truth.loadings)
-    shares = np.asarray(found.assignments).mean(axis=0)
-    loadings = np.asarray(found.loadings)[shares >= (0.05 if len(truth.x) <= 100 else 0.02)]
-    if len(loadings) != size:
-        return False
-    correlations = np.corrcoef(truth.loadings, loadings)[:size, size:]
-    if "offset" in found.idata.posterior:
-        correlations = np.abs(correlations)
-    return bool((correlations.max(axis=1) > 0.9).all())
 
 
 def recovery() -> None:

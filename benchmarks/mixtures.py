@@ -1,4 +1,4 @@
-"""The mixture's speed and accuracy beside its peers: python benchmarks/mixtures.py [PART...]."""
+"""The mixture's speed and accuracy beside its peers: python -m benchmarks.mixtures [PART...]."""
 
 import argparse
 import time
@@ -6,15 +6,16 @@ import warnings
 
 import arviz as az
 import numpy as np
-from peers import installed, run_peer
 from real_tables import GALAXY_POSTERIOR, fit_galaxies, labelled_tables
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
-from timing import timed_chain
 from workloads import workload
 
 import thali
+
+from .peers import installed, run_peer
+from .timing import timed_chain
 
 # Draws for thali and for bayesm.
 LENGTHS = {

@@ -1,6 +1,6 @@
 """What happens after a mixture is sampled: its cost, and the quality of its imputations.
 
-    python benchmarks/results.py [alignment prediction imputation alarms calibration large]
+    python -m benchmarks.results [alignment prediction imputation alarms calibration large]
 
 With no argument it runs the first three. Everything runs on one thread, in CPU time.
 """

@@ -1,4 +1,4 @@
-"""Large tables, threads, Dask and start-up: python benchmarks/scale.py [PART...]."""
+"""Large tables, threads, Dask and start-up: python -m benchmarks.scale [PART...]."""
 
 import argparse
 import os
@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
-from timing import timed_chain
 from workloads import BLOBS, blobs, features, workload
 
 import thali
-from thali.inference.kernels.mixture.sweep import propose_labels
+from thali.inference.mixture.moves.sweep import propose_labels
+
+from .timing import timed_chain
 
 ONE = {"chains": 1, "progressbar": False}
 
@@ -77,7 +78,7 @@ def cluster():
     import pandas as pd
     from dask.distributed import Client, LocalCluster
 
-    from thali.inference.cluster.shards import Shards
+    from thali.inference.engines.dask.shards import Shards
 
     sweep, times = Shards.map, []
     Shards.map = lambda *arguments: times.append(time.perf_counter()) or sweep(*arguments)
@@ -126,7 +127,7 @@ def in_new_process(code, **environment):
     """Its seconds, and what it prints."""
     start, where = (
         time.perf_counter(),
-        {"cwd": Path(__file__).parent, "env": os.environ | environment},
+        {"cwd": Path(__file__).parents[1], "env": os.environ | environment},
     )
     done = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True, **where
@@ -138,7 +139,7 @@ def memory():
     """Whole default fits: seconds, and the peak memory of the largest process."""
     for name in ("blobs-wide", "blobs-large"):
         seconds, peak = in_new_process(
-            "import resource as r, thali, workloads\n"
+            "import resource as r, benchmarks, thali, workloads\n"
             f"thali.fit_mixture(workloads.workload({name!r}).x, progressbar=False)\n"
             "print(max(r.getrusage(who).ru_maxrss for who in (r.RUSAGE_SELF, r.RUSAGE_CHILDREN)))"
         )

@@ -4,11 +4,11 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-from thali.inference.fits.mixture import MixtureFit
-from thali.inference.fits.mixture_reading import Reading
-from thali.models.mixture.covariance import Covariance
+from thali.inference.results.mixture import MixtureFit
+from thali.inference.results.mixture_reading import Reading
+from thali.models.data.table import read_table
+from thali.models.families.gaussian.covariance import Covariance
 from thali.models.mixture.draws import MixtureDraws
-from thali.models.table import read_table
 
 WEIGHTS = np.array([0.5, 0.3, 0.2])
 MEANS = np.array([[0.0, 0, 0], [9, 2, -3], [-2, 10, 4]])

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from ...models.data.table import Table, read_table
+from ...models.families.gaussian.covariance import Covariance
 from ...models.gaussian import cholesky
-from ...models.mixture.covariance import Covariance
 from ...models.mixture.draws import MixtureDraws
-from ...models.table import Table, read_table
 from .densities import Densities, spread_draws
 from .partitions import by_size, chain_disagreement, estimate_partition, partition_distances
 

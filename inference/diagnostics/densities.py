@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ...models.mixture.draws import MixtureDraws
-from ..kernels.mixture import predict
-from ..kernels.mixture.rows import arrange_rows, locate_gaps
-from ..kernels.simd import WIDTH, aligned_zeros
-from ..kernels.streams import open_stream
+from ..mixture import predict
+from ..mixture.rows import arrange_rows, locate_gaps
+from ..numerics.simd import WIDTH, aligned_zeros
+from ..numerics.streams import open_stream
 
 _ROWS = 4096  # at a time: they stay in cache for every draw, and pay for inverting its factors
 _MOST_DRAWS_OF_GAPS = 400

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...models.memory import require_memory
-from ..kernels import partitions as kernels
-from ..kernels.partitions import Items
+from . import partition_kernels as kernels
+from .partition_kernels import Items
 
 _WORK = 4e6  # items x draws x labels, over all the starts
 _SWEEPS = 20

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from scipy.special import xlogy
 
 from ...models.memory import require_memory
-from ..kernels import partitions as kernels
-from ..kernels.partitions import Items
+from . import partition_kernels as kernels
+from .partition_kernels import Items
 from .partition_search import Search, by_size, tabulate
 
 _MOST_WEIGHT = 4_000_000  # larger counts are scaled down, to bound the table of costs

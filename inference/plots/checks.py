@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ...models.options import interval_levels
-from ..fits.base import Fit
-from ..fits.features import FeatureFit
-from ..fits.mixture import MixtureFit
+from ..results.base import Fit
+from ..results.features import FeatureFit
+from ..results.mixture import MixtureFit
 from . import style
 from .data import Histogram, any_fit, one_column, require
 

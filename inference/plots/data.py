@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...models.table import Table
-from ..fits.base import Fit
-from ..fits.features import FeatureFit
-from ..fits.mixture import MixtureFit
+from ...models.data.table import Table
+from ..results.base import Fit
+from ..results.features import FeatureFit
+from ..results.mixture import MixtureFit
 
 
 def require[Kind](fit: Any, kind: type[Kind]) -> Kind:

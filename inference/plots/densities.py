@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ...models.options import interval_levels
-from ..fits.mixture import MixtureFit
+from ..results.mixture import MixtureFit
 from . import style
 from .data import Histogram, one_column, require
 

@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from ...models.data.table import Table
 from ...models.features import buffet
 from ...models.options import whole_number
-from ...models.table import Table
-from ..fits.base import Fit
-from ..fits.features import FeatureFit
+from ..results.base import Fit
+from ..results.features import FeatureFit
 from . import style
 from .data import require, rows_shown, sample_rows, signal_to_noise
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from ..fits.mixture import MixtureFit
+from ..results.mixture import MixtureFit
 from .data import sample_rows
 
 SURE = 0.8  # the chance of its own cluster below which a row is marked

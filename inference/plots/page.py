@@ -7,8 +7,8 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 
-from ..fits.base import Fit
-from ..fits.mixture import MixtureFit
+from ..results.base import Fit
+from ..results.mixture import MixtureFit
 from . import style
 from .checks import number, predictive_check, trace
 from .data import any_fit

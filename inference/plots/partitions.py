@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ...models.options import whole_number
-from ..fits.mixture import MixtureFit
+from ..results.mixture import MixtureFit
 from . import style
 from .data import require, rows_shown, sample_rows, total_rows
 

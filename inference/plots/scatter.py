@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from ...models.options import interval_levels
-from ..fits.mixture import MixtureFit
+from ..results.mixture import MixtureFit
 from . import style
 from .data import require, rows_shown, telling_columns
 from .densities import draw_stacked

@@ -14,7 +14,7 @@ from matplotlib.ft2font import FT2Font
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import ScalarFormatter
 
-from ...models.table import Table
+from ...models.data.table import Table
 
 INK, GREY, PALE, BLUE = "#22262b", "#6b7280", "#d5d9de", "#1f77b4"
 HALO = [withStroke(linewidth=2.5, foreground="white")]

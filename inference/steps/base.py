@@ -19,7 +19,7 @@ from pymc.util import get_random_generator
 from pytensor.graph.basic import Variable
 
 from ...models.hyperpriors import LearnedGammaRV, LearnedLogNormalRV
-from ..kernels.streams import Stream, open_stream
+from ..numerics.streams import Stream, open_stream
 from .graph import Point, UnsupportedModelError
 from .mapped import Mapped
 

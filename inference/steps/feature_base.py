@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from ..kernels.features.prior import PROCESS, Prior
+from ..features.prior import PROCESS, Prior
 from .base import Step
 from .feature_graph import CLAIMS, Reading, feature_matrices
 from .graph import Point, parameters, value_name

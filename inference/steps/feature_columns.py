@@ -9,10 +9,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from ..kernels.features.cells import draw_cells
-from ..kernels.features.prior import Prior
-from ..kernels.features.sampler import draw_prior
-from ..kernels.streams import Stream
+from ..features.moves.cells import draw_cells
+from ..features.prior import Prior
+from ..features.sampler import draw_prior
+from ..numerics.streams import Stream
 from .base import register
 from .feature_base import FeatureStep
 from .feature_graph import feature_matrices, read_conjugate, settle

@@ -23,7 +23,7 @@ from ...models.features.priors import (
     StickBreakingRV,
 )
 from ...models.hyperpriors import LearnedGammaRV
-from ..kernels.features.prior import FINITE, PROCESS, STICKS
+from ..features.prior import FINITE, PROCESS, STICKS
 from .graph import UnsupportedModelError, other_uses, parameters, parents, unwrap
 from .values import evaluate
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.special import expit, logit
 
-from ..kernels.features.scales import Scales
-from ..kernels.features.state import State
+from ..features.moves.scales import Scales
+from ..features.state import State
 from .graph import Point
 
 _ROLES = ("noise", "loadings_ratio", "offset_ratio")

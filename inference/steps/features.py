@@ -10,14 +10,14 @@ from threadpoolctl import threadpool_limits
 
 from ...models.features.builder import latent_features
 from ...models.options import one_of
-from ..kernels.features.draw import Moves
-from ..kernels.features.loadings import columns_share_a_factor
-from ..kernels.features.plan import HOLD
-from ..kernels.features.sampler import Chain, Sampler, default_moves
-from ..kernels.features.scales import Scales
-from ..kernels.features.search import search
-from ..kernels.features.state import State, new_state
-from ..kernels.streams import Stream
+from ..features.draw import Moves
+from ..features.moves.loadings import columns_share_a_factor
+from ..features.moves.plan import HOLD
+from ..features.moves.scales import Scales
+from ..features.sampler import Chain, Sampler, default_moves
+from ..features.search import search
+from ..features.state import State, new_state
+from ..numerics.streams import Stream
 from .base import register
 from .feature_base import FeatureStep
 from .feature_graph import feature_matrices, read_conjugate

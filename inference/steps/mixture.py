@@ -9,13 +9,13 @@ from rich.progress import TextColumn
 from rich.table import Column
 from threadpoolctl import threadpool_limits
 
+from ...models.families.gaussian.factors import InverseWishartFactorsRV, WishartScaleRV
+from ...models.families.gaussian.means import ConjugateMeansRV, IndependentMeansRV
 from ...models.mixture.builder import gaussian_mixture
-from ...models.mixture.factors import InverseWishartFactorsRV, WishartScaleRV
 from ...models.mixture.likelihood import GaussianMixtureRV
-from ...models.mixture.means import ConjugateMeansRV, IndependentMeansRV
 from ...models.mixture.weights import WeightsRV
-from ..kernels.mixture.schedule import plan
-from ..kernels.streams import Stream
+from ..mixture.schedule import plan
+from ..numerics.streams import Stream
 from .base import Step, register
 from .graph import Point, value_name
 from .mixture_chain import Layout, MixtureChain

@@ -6,16 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ...models.mixture.covariance import Covariance
+from ...models.families.gaussian.covariance import Covariance
 from ...models.mixture.finite import FixedNumber
 from ...models.mixture.weights import WeightPrior
-from ..kernels.mixture.packing import read_components, read_scale, write_components, write_simplex
-from ..kernels.mixture.rows import own_gaps, tile
-from ..kernels.mixture.sampler import Sampler, WeightModel
-from ..kernels.mixture.schedule import Schedule
-from ..kernels.mixture.search import search
-from ..kernels.mixture.state import new_prior, new_state
-from ..kernels.streams import Stream
+from ..mixture.families.gaussian.packing import (
+    read_components,
+    read_scale,
+    write_components,
+    write_simplex,
+)
+from ..mixture.families.gaussian.state import new_prior, new_state
+from ..mixture.rows import own_gaps, tile
+from ..mixture.sampler import Sampler, WeightModel
+from ..mixture.schedule import Schedule
+from ..mixture.search import search
+from ..numerics.streams import Stream
 from .graph import Point
 from .mixture_data import Arranged
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...models.memory import require_memory
-from ..kernels.mixture.rows import Data, Rows, arrange_rows
+from ..mixture.rows import Data, Rows, arrange_rows
 
 # A counted row costs as much as this many plain ones, which matters from this many rows.
 _COST_OF_COUNTING, _MANY_ROWS = 6, 1000

@@ -6,10 +6,10 @@ import numpy as np
 import pymc as pm
 from pymc.distributions.transforms import _default_transform
 
+from ...models.families.gaussian.covariance import Covariance
+from ...models.families.gaussian.factors import InverseWishartFactorsRV, WishartScaleRV
+from ...models.families.gaussian.means import ConjugateMeansRV, IndependentMeansRV
 from ...models.hyperpriors import LearnedGammaRV, LearnedLogNormalRV
-from ...models.mixture.covariance import Covariance
-from ...models.mixture.factors import InverseWishartFactorsRV, WishartScaleRV
-from ...models.mixture.means import ConjugateMeansRV, IndependentMeansRV
 from ...models.mixture.weights import WeightPrior, WeightsRV
 from .graph import (
     UnsupportedModelError,

@@ -10,14 +10,14 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from ..core import learned
+from ..data.redundancy import Relation, find_relation
+from ..data.table import Table, read_table
 from ..hyperpriors import LearnedGamma
 from ..memory import require_memory
 from ..options import one_of, whole_number
-from ..table import Table, read_table
 from . import buffet
 from .likelihood import LinearGaussian, Loadings, Scale
 from .priors import BetaBernoulli, FeatureSticks, IndianBuffet, StickBreaking
-from .redundancy import Relation, find_relation
 
 DEFAULT_SLOTS = 32
 _LARGEST_RATIO = 1e6

@@ -6,15 +6,15 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from ..data.resolution import resolve
+from ..data.table import read_table
+from ..families.gaussian.covariance import Covariance
+from ..families.gaussian.priors import ComponentPrior
 from ..memory import require_memory
 from ..options import one_of, whole_number
-from ..table import read_table
-from .covariance import Covariance
 from .finite import FiniteMixtures, FixedNumber
 from .likelihood import GaussianMixture
-from .priors import ComponentPrior
 from .processes import DirichletProcess, PitmanYor
-from .resolution import resolve
 from .weights import WeightPrior, Weights
 
 DEFAULT_SLOTS = 40

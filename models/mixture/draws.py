@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .covariance import Covariance
+from ..families.gaussian.covariance import Covariance
 
 
 class MixtureDraws(NamedTuple):

@@ -12,8 +12,8 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
 
 from ..core import as_floats, make_rv
-from .covariance import Covariance
-from .factors import StructuredRV
+from ..families.gaussian.covariance import Covariance
+from ..families.gaussian.factors import StructuredRV
 
 
 class GaussianMixtureRV(StructuredRV):

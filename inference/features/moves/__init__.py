@@ -1,0 +1,1 @@
+"""Exact moves on Z, the loadings and the scales."""

@@ -1,0 +1,95 @@
+"""Births and deaths of the features that one row holds alone, given the shared ones' loadings."""
+
+import math
+
+import numpy as np
+
+from ...numerics.jit import helper, lean
+from ..prior import Prior, accept_columns, birth_odds
+from ..state import State, is_seen, pick_empty, residual, tally_row
+
+
+@helper
+def births_and_deaths(state: State, prior: Prior, attempts: int, rng: np.random.Generator) -> None:
+    """Each attempt offers a random row a feature of its own, or deletes one such feature.
+
+    With S of them, a birth is accepted with the ratio of likelihoods times N·odds/(S + 1).
+    """
+    z, counts = state.z, state.counts
+    rows, slots = z.shape
+    singles, owners = np.empty(slots + 1, np.int64), np.empty(slots + 1, np.int64)
+    scratch, held = np.empty((2, len(state.noise))), np.empty(slots + 1, np.int64)
+    size = occupied = 0
+    for k in range(slots):
+        occupied += counts[k] > 0
+        if counts[k] == 1:
+            singles[size], owners[size] = k, 0
+            while not z[owners[size], k]:
+                owners[size] += 1
+            size += 1
+    for _ in range(attempts):
+        death = rng.random() < 0.5
+        if size == 0 if death else occupied == slots:
+            continue
+        place, change = (int(rng.random() * size), -1) if death else (size, 1)
+        if not death:
+            singles[size], owners[size] = pick_empty(counts, z[0], rng), int(rng.random() * rows)
+        n, k = owners[place], singles[place]
+        odds = rows * birth_odds(prior, occupied - death) / (size + 1 - death)
+        log_ratio = change * (math.log(odds) + _log_gain(state, n, k, scratch[0], scratch[1]))
+        if accept_columns(prior, log_ratio, (k, 1 - death), (k, 1 - death), rng):
+            tally_row(state, n, -1, held)
+            z[n, k] += change
+            tally_row(state, n, 1, held)
+            _draw_own(state, n, scratch[0], scratch[1], rng)
+            size, occupied = size + change, occupied + change
+            if death:
+                singles[place], owners[place] = singles[size], owners[size]
+
+
+@lean
+def _log_gain(state: State, n: int, slot: int, left: np.ndarray, variance: np.ndarray) -> float:
+    """The log-likelihood of row n with `slot` to itself, less that without.
+
+    With the row's own loadings integrated out, what its shared features leave is normal, with the
+    variance of the noise plus that of those loadings. Both are written out, without `slot`'s.
+    """
+    z, loadings, spread, columns = state.z, state.loadings, state.spread, len(left)
+    residual(state.x, z, loadings, n, left)
+    for d in range(columns):
+        variance[d] = state.noise[d] ** 2
+    for k in range(z.shape[1]):
+        if z[n, k] and state.counts[k] == 1:
+            for d in range(columns):
+                left[d] += loadings[k, d]
+                variance[d] += spread[k, d] ** 2 * (k != slot)
+    gain, growth = 0.0, 1.0
+    for d in range(columns):
+        if is_seen(state, n, d):
+            more = spread[slot, d] ** 2
+            gain += left[d] ** 2 * more / (variance[d] * (variance[d] + more))
+            growth *= 1 + more / variance[d]
+            if growth > 1e100:
+                gain, growth = gain - math.log(growth), 1.0
+    return 0.5 * (gain - math.log(growth))
+
+
+@lean
+def _draw_own(
+    state: State, n: int, left: np.ndarray, variance: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Draw the loadings of row n's own features, one at a time, given what the others leave."""
+    z, counts, spread = state.z, state.counts, state.spread
+    for k in range(z.shape[1]):
+        if z[n, k] and counts[k] == 1:
+            for d in range(len(left)):
+                variance[d] = state.noise[d] ** 2
+            for later in range(k, z.shape[1]):
+                for d in range(len(left) * (z[n, later] and counts[later] == 1)):
+                    variance[d] += spread[later, d] ** 2
+            for d in range(len(left)):
+                seen = is_seen(state, n, d)
+                share = seen * min(spread[k, d] ** 2 / variance[d], 1.0)
+                deviation = spread[k, d] * math.sqrt(1 - share) * rng.standard_normal()
+                state.loadings[k, d] = share * left[d] + deviation
+                left[d] -= state.loadings[k, d]

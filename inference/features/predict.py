@@ -1,0 +1,224 @@
+"""Predictions of a feature model, from the draws whose whole state a fit has kept."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...models.features.likelihood import scale_quantile
+from .patterns import Buffet, integrate_rows
+
+# Strata of the scale of a row's own feature. They narrow towards the tail, where wild rows are.
+_STRATA = 1 - np.r_[1, 0.6, 0.3, 0.1 * 0.25 ** np.arange(9), 0]
+_MOST_OWN = 12
+
+
+class Integral(NamedTuple):
+    """Rows under one draw: log densities, each slot's probability, and a draw of the slots."""
+
+    log_density: np.ndarray
+    probability: np.ndarray
+    pattern: np.ndarray
+    variance: np.ndarray
+
+
+class State(NamedTuple):
+    """One draw, as the group "states" holds it, over the columns that are modelled.
+
+    Attributes
+    ----------
+    loadings, counts, z : (slot, column), (slot,) and (slot, byte)
+        The occupied slots come first.
+    slots, flipped : (feature,)
+        Where each of the fit's features is.
+    own_sd, own_ratio : (column,) and (3,)
+        A new feature's loadings have this scale, times a `Scale` variable with these parameters.
+    a, b, new_rate, left_out_rate : float
+        The prior of another row's features.
+    """
+
+    loadings: np.ndarray
+    counts: np.ndarray
+    z: np.ndarray
+    slots: np.ndarray
+    flipped: np.ndarray
+    offset: np.ndarray
+    noise_sd: np.ndarray
+    own_sd: np.ndarray
+    own_ratio: np.ndarray
+    a: float
+    b: float
+    new_rate: float
+    left_out_rate: float
+
+    def held(self, which: np.ndarray) -> np.ndarray:
+        """(row, slot): Z, for some of the fitted rows."""
+        return (self.z[:, which >> 3] >> (7 - (which & 7)).astype(np.uint8) & 1).T.view(np.int8)
+
+    def ratios(self, share: np.ndarray) -> np.ndarray:
+        return scale_quantile(share, *self.own_ratio)
+
+    def integrate(
+        self,
+        x: np.ndarray,
+        rows: int,
+        keys: np.ndarray,
+        rng: np.random.Generator,
+        which: np.ndarray | None = None,
+    ) -> Integral:
+        """Sum over the patterns of new rows or, given their positions, of left-out ones.
+
+        A row's result depends on its key and on `rng`, and not on the other rows.
+        """
+        counts = self.counts[self.counts > 0]
+        effects = np.sum((self.loadings[: len(counts)] / self.noise_sd) ** 2, axis=1)
+        order = np.argsort(effects * counts * (rows + 1 - counts))
+        if which is None:
+            held, rate = np.zeros((len(x), len(order)), np.int8), self.new_rate
+            others = counts[order] + np.zeros((2, 1))
+        else:
+            held, rate, rows = self.held(which)[:, order], self.left_out_rate, rows - 1
+            others = np.minimum(counts[order] - np.arange(2)[:, None], rows)
+        with np.errstate(divide="ignore"):
+            log_odds = np.log(np.where(others > 0, others + self.a, 0) / (rows - others + self.b))
+        variances, log_weights = self._levels(rate, rng)
+        density, probability, pattern, level = integrate_rows(
+            np.subtract(x, self.offset, order="C"),
+            np.ascontiguousarray(held),
+            Buffet(self.loadings[order], variances, log_weights, np.ascontiguousarray(log_odds)),
+            int(np.clip(2e5 / (1 + len(order)) ** 2, 16, 512)),
+            keys + rng.integers(2**62),
+        )
+        by_slot = np.zeros((2, len(x), len(self.counts)))
+        by_slot[0][:, order], by_slot[1][:, order] = probability, pattern
+        return Integral(density, by_slot[0], by_slot[1], variances[level])
+
+    def _levels(self, rate: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Noise variances and their log probabilities, for no feature of a row's own and for some.
+
+        Unknown scales are drawn by strata, so the mixture is right on average over the draws.
+        """
+        number = np.arange(_MOST_OWN + int(3 * rate))
+        chance = np.exp(-rate) * np.cumprod(np.r_[1, rate / number[1:]])
+        if self.own_ratio[0] == self.own_ratio[1]:
+            added = number * self.own_ratio[0] ** 2
+        else:
+            widths = np.diff(_STRATA)
+            first = self.ratios(_STRATA[:-1] + widths * rng.random(len(widths))) ** 2
+            more = np.searchsorted(
+                np.cumsum(chance[1:]), rng.random(len(widths)) * chance[1:].sum()
+            )
+            rest = np.cumsum(np.r_[0, self.ratios(rng.random(more.max())) ** 2])[more]
+            added, chance = np.r_[0, first + rest], np.r_[chance[0], (1 - chance[0]) * widths]
+        possible = chance > 0
+        variances = self.noise_sd**2 + added[possible, None] * self.own_sd**2
+        return variances, np.log(chance[possible])
+
+    def simulate(self, n: int, rows: int, rng: np.random.Generator) -> np.ndarray:
+        chance = np.where(self.counts > 0, (self.counts + self.a) / (rows + self.a + self.b), 0)
+        owners = np.repeat(np.arange(n), rng.poisson(self.new_rate, n))
+        added = np.bincount(owners, self.ratios(rng.random(len(owners))) ** 2, n)
+        sd = np.sqrt(self.noise_sd**2 + added[:, None] * self.own_sd**2)
+        return rng.normal(self.offset + (rng.random((n, len(chance))) < chance) @ self.loadings, sd)
+
+
+def _keys(x: np.ndarray) -> np.ndarray:
+    """A hash of each row, so that equal rows get equal answers in any batch."""
+    bits = np.where(np.isnan(x), np.inf, x + 0.0).view(np.int64)
+    odd = np.random.default_rng(0).integers(2**62, size=x.shape[1]) | 1
+    return (bits ^ (bits >> 32)) @ odd
+
+
+class Predictor:
+    """Averages over the kept draws. Arrays have the modelled columns only.
+
+    New rows are each judged against the posterior as it stands: they do not update it.
+    """
+
+    def __init__(self, states: dict[str, Any], rows: int) -> None:
+        self.arrays, self.rows = states, rows
+        self.chains = len(states["a"])
+
+    @cached_property
+    def states(self) -> list[State]:
+        places = np.ndindex(self.arrays["a"].shape)
+        return [State(*(self.arrays[name][place] for name in State._fields)) for place in places]
+
+    def _some(self, most: int = 200) -> list[State]:
+        """Evenly spaced draws, fewer where the features are many and each draw is dear."""
+        size = self.arrays["counts"].shape[2]
+        number = min(len(self.states), int(np.clip(4e5 / size**2, most // 5, most)))
+        return [self.states[i] for i in np.linspace(0, len(self.states) - 1, number).astype(int)]
+
+    def _integrals(self, x: np.ndarray) -> Iterator[tuple[State, Integral]]:
+        rng, keys = np.random.default_rng(0), _keys(x)
+        return ((state, state.integrate(x, self.rows, keys, rng)) for state in self._some())
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        total = np.full(len(x), -np.inf)
+        for _, integral in self._integrals(x):
+            total = np.logaddexp(total, integral.log_density)
+        return total - np.log(len(self._some()))
+
+    def probabilities(self, x: np.ndarray) -> np.ndarray:
+        """(row, feature), among the draws that have each feature."""
+        size = self.arrays["slots"].shape[2]
+        total, draws = np.zeros((len(x), size)), np.zeros(size)
+        for state, integral in self._integrals(x):
+            found = integral.probability[:, state.slots]
+            total += np.where(state.flipped, 1 - found, found) * (state.slots >= 0)
+            draws += state.slots >= 0
+        return np.clip(total / np.maximum(draws, 1), 0, 1)
+
+    def mean(self, x: np.ndarray, which: np.ndarray | None) -> np.ndarray:
+        """The rows without their noise. `which` gives the positions of fitted rows."""
+        total, draws = np.zeros(x.shape), 0
+        if which is None:
+            held = ((state, integral.probability) for state, integral in self._integrals(x))
+        else:
+            held = (
+                (state, state.held(which)) for state in self.states[:: -(-len(self.states) // 400)]
+            )
+        for state, z in held:
+            total += z @ state.loadings + state.offset
+            draws += 1
+        return total / draws
+
+    def draws(
+        self, x: np.ndarray, which: np.ndarray | None, n: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """(n, gaps): draws of the gaps in row-major order."""
+        states, gaps = self._some() if which is None else self.states, np.isnan(x)
+        result = np.empty((n, gaps.sum()))
+        chosen = rng.permutation(len(states))[:n]
+        for start, state in enumerate(states[i] for i in chosen):
+            if which is None:
+                _, _, z, variance = state.integrate(
+                    x, self.rows, rng.integers(2**62, size=len(x)), rng
+                )
+            else:
+                z, variance = state.held(which), np.broadcast_to(state.noise_sd**2, x.shape)
+            share = result[start :: len(chosen)]
+            share[:] = rng.standard_normal(share.shape) * np.sqrt(variance[gaps])
+            share += (z @ state.loadings + state.offset)[gaps]
+        return result
+
+    def simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        sizes = rng.multinomial(n, np.full(len(self.states), 1 / len(self.states)))
+        pairs = zip(self.states, sizes, strict=True)
+        parts = [state.simulate(size, self.rows, rng) for state, size in pairs if size]
+        return rng.permutation(np.concatenate(parts))
+
+    def left_out(self, x: np.ndarray, which: np.ndarray) -> np.ndarray:
+        """(chain, draw, row): fitted rows' densities, given the other rows' features only."""
+        rng, keys = np.random.default_rng(0), _keys(x)
+        length = len(self.states) // self.chains
+        step = max(1, length * self.chains // (1000 if self.rows <= 1000 else 400))
+        chains = [self.states[c * length : (c + 1) * length : step] for c in range(self.chains)]
+        return np.array(
+            [
+                [state.integrate(x, self.rows, keys, rng, which)[0] for state in chain]
+                for chain in chains
+            ]
+        )

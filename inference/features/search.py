@@ -1,0 +1,141 @@
+"""The warm-up search for the mode. It is greedy, so its draws are never kept.
+
+Single flips get stuck in recodings of the true features: a complement, two features in one
+column, one in two, or half-sums of three. The search proposes a change of whole columns, goes from
+there to a mode, and keeps that if it scores higher: first by climbing, which is quick, and then, if
+rows are in doubt, by the mode's mass.
+"""
+
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from ..numerics.streams import Stream
+from . import proposals
+from .estimate import Estimate
+from .modes import Climber, Mode, Relaxer
+from .moves.plan import CLIMB
+from .sampler import Chain, Sampler
+from .state import State, new_state
+
+_SAMPLES = 4000, 40_000  # rows, on the way to all of them
+_WORST = 1000  # rows, among which a rare feature is sought
+_WORK = 6e10  # rows x columns x features, summed over sweeps: about ten seconds
+_DOUBT = 0.2  # nats a row by which a mode's mass may exceed the posterior of its best Z
+
+
+def search(sampler: Sampler, rng: np.random.Generator, stream: Stream) -> None:
+    """Move the sampler's state to the best mode that can be found from it."""
+    length = len(sampler.state.x)
+    order = rng.permutation(length)
+    sizes = [*(size for size in _SAMPLES if size < length), length]
+    samples = [np.sort(order[:size]) for size in sizes]
+    climber = Climber(_of_rows(sampler, samples[0]), rng, stream)
+    best = _explore(climber, climber.current(), patience=10)
+    climber, best = _weigh(climber, best, patience=4)
+    for rows in samples[1:]:
+        climber = type(climber)(_of_rows(sampler, rows), rng, stream)
+        best = _extend(climber, best)
+        if len(rows) <= _SAMPLES[-1]:
+            climber, best = _weigh(climber, best, patience=1)
+    Climber(sampler, rng, stream).install(best)
+
+
+def _weigh(climber: Climber, best: Mode, patience: int) -> tuple[Climber, Mode]:
+    """Go on by mass, if rows are in doubt or a feature is found that climbing is blind to."""
+    if isinstance(climber, Relaxer):
+        return climber, _explore(climber, best, patience)
+    relaxer = Relaxer(climber.sampler, climber.rng, climber.stream)
+    relaxed = relaxer.settle(best.z, best.values)
+    if relaxed.score > best.score + _DOUBT * len(best.z) + relaxer.real_gain:
+        return relaxer, _explore(relaxer, relaxed, patience)
+    view = _view(relaxer.state, relaxed)
+    for _ in range(3 if view.room else 0):
+        born = relaxer.settle(proposals.birth(view, relaxer.rng), relaxed.values, relaxed.score)
+        if born.score > relaxed.score + relaxer.real_gain:
+            return relaxer, _explore(relaxer, born, patience)
+    return climber, best
+
+
+def _of_rows(sampler: Sampler, rows: np.ndarray) -> Sampler:
+    state = sampler.state
+    if len(rows) == len(state.x):
+        return sampler
+    x = np.where(state.seen[rows], state.x[rows], np.nan) if len(state.seen) else state.x[rows]
+    observed = np.sum(~np.isnan(x), axis=0).astype(float)
+    part = new_state(x, state.z.shape[1], bool(state.counts[-1]))
+    part.z[:] = state.z[rows]
+    scales = sampler.scales._replace(values=sampler.scales.values.copy(), observed=observed)
+    return Sampler(Chain(part, scales, sampler.moves), sampler.prior._replace(rows=len(rows)), None)
+
+
+def _explore(climber: Climber, best: Mode, patience: int) -> Mode:
+    """Try proposals until a good many in a row have failed: `patience` for each feature."""
+    capacity, failures, unmix_at = climber.state.z.shape[1], 0, 6
+    while True:
+        # While births keep succeeding, they may be piling up blends.
+        unmix_first = (size := best.z.shape[1]) >= unmix_at
+        unmix_at = size + 1 + size // 8 if unmix_first else unmix_at
+        for z in _candidates(_view(climber.state, best), unmix_first, climber.rng):
+            if failures > patience * (3 + size) or climber.work > _WORK:
+                return best
+            failures += 1
+            if z is not None and z.shape[1] <= capacity:
+                mode = climber.settle(z, best.values, best.score)
+                if mode.score > best.score + climber.least_gain:
+                    failures *= mode.score < best.score + climber.real_gain
+                    best = mode
+                    break
+
+
+def _candidates(
+    view: proposals.View, unmix_first: bool, rng: np.random.Generator
+) -> Iterator[np.ndarray | None]:
+    """An endless run of changed copies of Z. Births come early, as they pay most often."""
+    if unmix_first:
+        yield proposals.unmix_all(view, rng)
+    for attempt in count():
+        if (attempt == 0 and rng.random() < 0.7) or not view.z.shape[1]:
+            yield proposals.birth(view, rng)
+        elif attempt % 25 == 5:
+            yield proposals.unmix(view, rng)
+        else:
+            yield proposals.ALL[rng.integers(len(proposals.ALL))](view, rng)
+
+
+def _view(state: State, mode: Mode) -> proposals.View:
+    # Proposals amplify rounding error, so on a grid they do not depend on the data's units.
+    white = mode.loadings[:-1] / mode.noise, _residuals(state, mode, slice(None))
+    loadings, left = (np.round(each * 1024) / 1024 for each in white)
+    room = state.z.shape[1] - len(loadings)
+    return proposals.View(mode.z, loadings, left, bool(state.counts[-1]), room)
+
+
+def _extend(climber: Climber, found: Mode) -> Mode:
+    """Carry the mode of a sample to more rows, and add the features that it was blind to."""
+    state = climber.state
+    Estimate(found.loadings, found.noise, found.z.mean(axis=0)).assign(state)
+    climber.install(found._replace(z=state.z[:, : found.z.shape[1]].copy()))
+    climber.sampler.sweep(CLIMB, climber.stream)
+    best, failures = climber.current(), 0
+    while failures < 3 and best.z.shape[1] < state.z.shape[1]:
+        worst = np.argsort(_errors(state, best))[-_WORST:]
+        left = _residuals(state, best, worst)
+        new = np.zeros(len(state.x), bool)
+        new[worst] = proposals.followers(left, left[-1 - failures - climber.rng.integers(10)])
+        mode = climber.settle(np.c_[best.z, new], best.values, best.score)
+        gained = mode.score > best.score + climber.real_gain
+        best, failures = (mode, 0) if gained else (best, failures + 1)
+    return best
+
+
+def _residuals(state: State, mode: Mode, rows: np.ndarray | slice) -> np.ndarray:
+    left = state.x[rows] - mode.loadings[-1] - mode.z[rows] @ mode.loadings[:-1]
+    return left * (state.seen[rows] if len(state.seen) else 1) / mode.noise
+
+
+def _errors(state: State, mode: Mode) -> np.ndarray:
+    starts = range(0, len(mode.z), _SAMPLES[0])
+    blocks = (_residuals(state, mode, slice(start, start + _SAMPLES[0])) for start in starts)
+    return np.concatenate([np.vecdot(left, left) for left in blocks])

@@ -1,1 +1,0 @@
-"""From a table to an answer: fitting, prediction and saving."""

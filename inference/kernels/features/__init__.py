@@ -1,1 +1,0 @@
-"""Kernels of the latent feature model."""

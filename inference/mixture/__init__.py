@@ -1,0 +1,1 @@
+"""Sampling and prediction for mixtures."""

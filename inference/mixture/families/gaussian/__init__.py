@@ -1,0 +1,1 @@
+"""The kernels of Gaussian and Student-t components."""

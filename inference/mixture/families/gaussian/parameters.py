@@ -1,0 +1,230 @@
+"""Draw the weights, the components and their prior, given the clusters."""
+
+import math
+
+import numpy as np
+
+from ....numerics import triangular as tri
+from ....numerics.jit import lean, lean_kernel
+from ....numerics.streams import Stream, accept, draw_gamma_above, draw_log_gamma
+from ....numerics.triangular import Array
+from .evidence import deviate, log_evidence, shrinkage
+from .state import State
+from .wishart import draw_whitener, factorize, log_prior_normalizer, prior_dof
+
+
+@lean_kernel
+def draw_weights(
+    state: State, stream: Stream, slots: int, discount: float, empty: Array, least: float
+) -> None:
+    """Draw the weights of the first slots, append those of `empty`, and normalise.
+
+    A cluster whose unnormalised weight is below `least` is frozen. Its rivals of that size are not
+    represented, so the sweep is a Gibbs update of the rows in all larger components, among those.
+    """
+    log_weights, size = state.log_weights, slots + len(empty)
+    peak, total = -np.inf, 0.0
+    for k in range(size):
+        if k < slots:
+            log_weights[k] = draw_log_gamma(stream.rng, state.clusters.counts[k] - discount)
+        else:
+            log_weights[k] = empty[k - slots]
+        state.frozen[k] = math.exp(log_weights[k]) < least
+        peak = max(peak, log_weights[k])
+    for k in range(size):
+        total += math.exp(log_weights[k] - peak)
+    for k in range(size):
+        log_weights[k] -= peak + math.log(total)
+
+
+@lean_kernel
+def draw_dof(state: State, stream: Stream, size: int, adaptation: float) -> None:
+    """Update ν by a random walk on the logarithm of its excess. The step adapts while tuning.
+
+    Under the conjugate prior the clusters' covariances are integrated out, as ν moves only slowly
+    given them; `draw_components` must come next.
+    """
+    settings = state.prior.settings[0]
+    if math.isnan(settings.dof_log_mean):
+        return
+    before, current = settings.excess_dof, _log_dof_density(state, size)
+    settings.excess_dof = before * math.exp(settings.dof_step * stream.rng.standard_normal())
+    accepted = accept(stream.rng, _log_dof_density(state, size) - current)
+    if not accepted:
+        settings.excess_dof = before
+    settings.dof_step *= math.exp(adaptation * (accepted - 0.4))
+
+
+@lean
+def _log_dof_density(state: State, size: int) -> float:
+    prior, settings = state.prior, state.prior.settings[0]
+    result = log_dof_prior(state)
+    for k in range(size):
+        if state.clusters.counts[k] == 0:
+            continue
+        if settings.conjugate and not settings.shared:
+            result += log_evidence(state, k)
+            continue
+        whitener, precision = state.components.whiteners[k], state.work.matrices[0]
+        tri.clear(precision)
+        tri.add_gram(precision, whitener, 1.0)
+        fit = tri.log_diagonal(whitener, len(whitener))
+        fit -= 0.5 * tri.trace_of_product(precision, prior.scale)
+        result += prior_dof(prior) * fit - log_prior_normalizer(prior)
+        if settings.shared:
+            break
+    return result
+
+
+@lean
+def log_dof_prior(state: State) -> float:
+    settings = state.prior.settings[0]
+    return (
+        -0.5 * ((math.log(settings.excess_dof) - settings.dof_log_mean) / settings.dof_log_sd) ** 2
+    )
+
+
+@lean_kernel
+def draw_components(state: State, stream: Stream, size: int) -> None:
+    """Draw the clusters' means and covariances, and then κ and S given those alone.
+
+    Whichever of the two the other moves integrate out is drawn before it is conditioned on.
+    `draw_empty_components` must come next.
+    """
+    rng, settings, counts = stream.rng, state.prior.settings[0], state.clusters.counts
+    for stage in range(2):
+        if (stage == 0) == settings.conjugate:
+            _draw_covariances(state, rng, size)
+            continue
+        for k in range(size):
+            if counts[k] > 0:
+                _draw_mean(state, rng, k)
+    if not math.isnan(settings.precision_shape):
+        _draw_mean_precision(state, rng, size)
+    if not math.isnan(settings.scale_dof):
+        _draw_scale(state, rng, size)
+
+
+@lean_kernel
+def draw_empty_components(state: State, stream: Stream, size: int) -> None:
+    """Draw the components that hold no row from their prior."""
+    prior, whiteners, counts = state.prior, state.components.whiteners, state.clusters.counts
+    occupied = 0
+    while counts[occupied] == 0:
+        occupied += 1
+    for k in range(size):
+        if counts[k] > 0:
+            continue
+        if prior.settings[0].shared:
+            tri.assign(whiteners[k], whiteners[occupied])
+        else:
+            root = state.work.matrices[0]
+            tri.combine(root, prior.scale_root, math.sqrt(prior_dof(prior)), prior.scale_root, 0.0)
+            draw_whitener(prior, stream.rng, whiteners[k], prior_dof(prior), root)
+        _draw_mean(state, stream.rng, k)
+
+
+@lean
+def _draw_covariances(state: State, rng: np.random.Generator, size: int) -> None:
+    """Each from its inverse Wishart: with the mean integrated out if conjugate, else given it."""
+    prior, clusters, whiteners = state.prior, state.clusters, state.components.whiteners
+    settings, root, deviation = prior.settings[0], state.work.matrices[0], state.work.vectors[0]
+    dof = 0.0
+    for k in range(size):
+        if clusters.counts[k] == 0:
+            continue
+        if dof == 0:
+            dof = prior_dof(prior)
+            tri.combine(root, prior.scale, dof, prior.scale, 0.0)
+        dof += clusters.counts[k]
+        tri.combine(root, root, 1.0, clusters.scatters[k], 1.0)
+        deviate(
+            state, k, prior.center if settings.conjugate else state.components.means[k], deviation
+        )
+        weight = shrinkage(state, k) if settings.conjugate else 1.0
+        tri.add_outer(root, deviation, weight * clusters.masses[k])
+        if not settings.shared:
+            factorize(prior, root)
+            draw_whitener(prior, rng, whiteners[k], dof, root)
+            dof = 0.0
+    if settings.shared:
+        factorize(prior, root)
+        draw_whitener(prior, rng, whiteners[0], dof, root)
+        for k in range(1, size):
+            tri.assign(whiteners[k], whiteners[0])
+
+
+@lean
+def _draw_mean(state: State, rng: np.random.Generator, k: int) -> None:
+    """The mean given the covariance. It is drawn as an offset from the cluster's centre."""
+    prior, mass, whitener = state.prior, state.clusters.masses[k], state.components.whiteners[k]
+    deviation, offset = state.work.vectors[0], state.work.vectors[1]
+    columns = len(offset)
+    deviate(state, k, prior.center, deviation)
+    if prior.settings[0].conjugate:
+        sd = 1.0 / math.sqrt(prior.settings[0].mean_precision + mass)
+        for j in range(columns):
+            offset[j] = sd * rng.standard_normal()
+        tri.solve(whitener, offset, columns)
+        tri.add_to(offset, deviation, -shrinkage(state, k), columns)
+    else:
+        precision = state.work.matrices[1]
+        tri.clear(precision)
+        tri.add_gram(precision, whitener, mass)
+        for j in range(columns):
+            precision[j, tri.diagonal_at(precision, j)] += prior.mean_sd[j] ** -2
+            offset[j] = -deviation[j] / prior.mean_sd[j] ** 2
+        tri.cholesky(precision, columns)
+        tri.solve(precision, offset, columns)
+        for j in range(columns):
+            offset[j] += rng.standard_normal()
+        tri.solve_transposed(precision, offset, columns)
+    for j in range(columns):
+        state.components.means[k, j] = state.clusters.centers[k, j] + offset[j]
+
+
+@lean
+def _draw_mean_precision(state: State, rng: np.random.Generator, size: int) -> None:
+    settings, deviation = state.prior.settings[0], state.work.vectors[0]
+    shape, rate = settings.precision_shape, settings.precision_rate
+    for k in range(size):
+        if state.clusters.counts[k] > 0:
+            for j in range(len(deviation)):
+                deviation[j] = state.components.means[k, j] - state.prior.center[j]
+            shape += 0.5 * len(deviation)
+            rate += 0.5 * tri.squared_length(state.components.whiteners[k], deviation)
+    settings.mean_precision = rng.standard_gamma(shape) / rate
+
+
+@lean
+def _draw_scale(state: State, rng: np.random.Generator, size: int) -> None:
+    """S is Wishart(g + tν, A⁻¹) above its floor, with A = g diag(sd⁻²) + ν Σₖ Σₖ⁻¹.
+
+    With A = VᵀV its factor is V⁻¹ times Bartlett's triangle, so the floor on each diagonal entry
+    bounds one independent χ² variable.
+    """
+    prior, settings, matrix = state.prior, state.prior.settings[0], state.work.matrices[0]
+    columns, dof, root = len(matrix), settings.scale_dof, prior.scale_root
+    tri.clear(matrix)
+    for j in range(columns):
+        matrix[j, tri.diagonal_at(matrix, j)] = dof / prior.scale_sd[j] ** 2
+    for k in range(size):
+        if state.clusters.counts[k] > 0:
+            tri.add_gram(matrix, state.components.whiteners[k], prior_dof(prior))
+            dof += prior_dof(prior)
+            if settings.shared:
+                break
+    tri.reverse_cholesky(matrix)
+    pooled = columns if settings.spherical else 1
+    for j in range(columns):
+        last = tri.diagonal_at(root, j)
+        for i in range(last):
+            root[j, i] = rng.standard_normal()
+        if settings.spherical and j > 0:
+            root[j, 0] = root[0, 0]
+            continue
+        least = 0.5 * pooled * (prior.scale_floor[j] * matrix[j, last]) ** 2
+        square = 2.0 * draw_gamma_above(rng, 0.5 * (pooled * dof - last), least) / pooled
+        root[j, last] = math.sqrt(square)
+    tri.divide_left(matrix, root)
+    tri.square(prior.scale, root)

@@ -1,0 +1,1 @@
+"""Exact moves on the partition of the rows, for any product of families."""

@@ -1,0 +1,1 @@
+"""All that knows Numba's insides, and the arithmetic that every kernel shares."""

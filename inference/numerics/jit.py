@@ -1,0 +1,103 @@
+"""How every kernel is compiled.
+
+Python calls *kernels*, and kernels call *helpers*. Either is *lean* if it allocates nothing and
+returns no array. It is then compiled without reference counting, which on a tuple of arrays costs
+more than the arithmetic of a small matrix, and takes long to compile.
+"""
+
+import hashlib
+import logging
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, event, registry, types
+
+# Not full `fastmath`: that assumes no NaN or infinity, which gaps and empty components produce.
+_OPTIONS: dict[str, Any] = {
+    "no_cfunc_wrapper": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz", "arcp"},
+}
+
+
+def kernel[F: Callable[..., Any]](function: F) -> F:
+    """Compile a function that Python calls. It is cached on disk and releases the GIL."""
+    return _cached(function, lean=False)
+
+
+def lean_kernel[F: Callable[..., Any]](function: F) -> F:
+    return _cached(function, lean=True)
+
+
+def helper[F: Callable[..., Any]](function: F) -> F:
+    """Compile a function that only compiled code calls."""
+    return _helper(function, lean=False, inline=False)
+
+
+def lean[F: Callable[..., Any]](function: F) -> F:
+    return _helper(function, lean=True, inline=False)
+
+
+def inlined[F: Callable[..., Any]](function: F) -> F:
+    """As `lean`, for a small function in a hot loop, where a call would cost more than it."""
+    return _helper(function, lean=True, inline=True)
+
+
+def _cached(function: Any, lean: bool) -> Any:
+    options: dict[str, Any] = _OPTIONS | {"cache": True, "nogil": True, "_nrt": not lean}
+    compiled: Any = numba.njit(**options)(function)
+    # Numba would watch the kernel's own file only, and after an upgrade run its old helpers.
+    source = Path(function.__code__.co_filename)
+    store, digest = compiled._cache, _digest(source.parent)
+    name = f"{source.stem}.{function.__name__}-{digest}-{sys.implementation.cache_tag}"
+    store._cache_file = caching.IndexDataCacheFile(store.cache_path, name, digest)
+    return compiled
+
+
+@cache
+def _digest(folder: Path) -> str:
+    """A hash of all that a folder's kernels can call or take: its package's files, and these."""
+    numerics = Path(__file__).parent
+    package = next((each for each in folder.parents if each.parent == numerics.parent), folder)
+    files = sorted({*package.rglob("*.py"), *numerics.rglob("*.py")})
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+
+
+def _helper(function: Any, lean: bool, inline: bool) -> Any:
+    own = {"nopython": True, "no_cpython_wrapper": True, "_nrt": not lean, "forceinline": inline}
+    return _Helper(function, targetoptions=_OPTIONS | own)
+
+
+class _Helper(registry.CPUDispatcher):
+    """Compiled once, where `register_jitable` would compile it again for each kind of caller."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """A constant argument gets no version of its own."""
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+    def __call__(self, *arguments: Any) -> Any:
+        raise TypeError(f"Only kernels can call {self.py_func.__name__}.")
+
+
+class _Announcer(event.Listener):
+    """Explain the wait, the first time that a kernel is not found in the cache."""
+
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        module = started.data["dispatcher"].py_func.__module__  # None for PyTensor's own
+        if not self.said and str(module).startswith(__name__.partition(".")[0] + "."):
+            self.said = True
+            logging.getLogger("thali").warning(
+                "Compiling thali's kernels. This takes up to a minute, and is cached for next time."
+            )
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

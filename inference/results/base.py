@@ -1,0 +1,181 @@
+"""What every fit can do: report, be compared and be saved."""
+
+import html
+import json
+import os
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ...models.data.table import Table
+from ..diagnostics.convergence import Convergence
+from ..diagnostics.loo import leave_one_out
+from . import storage
+from .predictive import Predictive
+
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDDataLOO
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary:
+    """A fit in a few lines. It prints as text, and shows as a table in a notebook.
+
+    Attributes
+    ----------
+    headline : str
+        What was found.
+    table : pandas.DataFrame
+        One row a cluster or feature.
+    remarks : tuple of str
+        What is wrong with the chains, if anything is, and the fit's notes.
+    """
+
+    headline: str
+    table: pd.DataFrame
+    remarks: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        table = self.table.to_string(max_rows=30, max_cols=10, float_format=_short)
+        return "\n".join([self.headline, *([table] if len(self.table) else []), *self.remarks])
+
+    def _repr_html_(self) -> str:
+        table = self.table.to_html(max_rows=30, max_cols=12, float_format=_short)
+        headline, *remarks = map(html.escape, (self.headline, *self.remarks))
+        body = f"<p><b>{headline}</b></p>{table}" + "".join(f"<p>{r}</p>" for r in remarks)
+        # The classes stop notebooks from reading a $ in a column's name as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+class Fit(Predictive):
+    """A read-only view of a posterior. Everything that it knows is in `idata`."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, idata: xr.DataTree) -> None:
+        if idata.attrs.get("thali_fit") != self.kind:
+            name = type(self).__name__
+            raise ValueError(f"This is not the idata of a {name}. Use {name}.from_draws.")
+        self._idata: Any = idata
+
+    @classmethod
+    def from_groups(
+        cls, table: Table, groups: Mapping[str, xr.Dataset], notes: Sequence[str] = ()
+    ) -> Self:
+        """Make a fit of `table` from the groups of its idata, and sentences for its summary."""
+        idata = xr.DataTree.from_dict({**groups, **storage.table_groups(table)})
+        idata.attrs.update(
+            thali_format=storage.FORMAT, thali_fit=cls.kind, thali_notes=json.dumps(list(notes))
+        )
+        fit = cls(idata)
+        fit.__dict__["table"] = table
+        return fit
+
+    @property
+    def idata(self) -> xr.DataTree:
+        """The aligned draws, for ArviZ."""
+        return self._idata
+
+    @cached_property
+    def table(self) -> Table:  # type: ignore[override]
+        """The table that was fitted."""
+        return storage.stored_table(self.idata)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What happened during the fit that its user should know."""
+        return tuple(json.loads(self.idata.attrs["thali_notes"]))
+
+    @cached_property
+    def convergence(self) -> Convergence:
+        """The verdict on the chains, with the R-hat and effective sample sizes behind it."""
+        return self._diagnose()
+
+    @property
+    def converged(self) -> bool:
+        """Whether the chains show no sign of trouble. If not, `summary` says what to do."""
+        return self.convergence.converged
+
+    def summary(self) -> Summary:
+        """What was found, and one sentence more if the chains have not converged."""
+        fault = () if self.converged else (f"Not converged. {self.convergence.message}",)
+        return Summary(self._headline(), self._summary_table(), (*fault, *self.notes))
+
+    def plot(self, **options: Any) -> Any:
+        """Draw a one-page overview, and return its axes."""
+        return import_module("..plots", __package__).overview(self, **options)
+
+    def loo(self) -> "ELPDDataLOO":
+        """Leave-one-out cross-validation by PSIS, as ArviZ's own result, for `arviz.compare`.
+
+        A whole row is left out at a time, with its label or features integrated out.
+        """
+        rows = np.arange(len(self.table.values))
+        blocks = np.array_split(rows, -(-len(rows) // 4096))
+        return leave_one_out(map(self._log_likelihood, blocks), len(rows), self.table.counts)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, its table included, as one netCDF file. `thali.load` reads it.
+
+        A file already at `path` is replaced only once the new one is whole.
+        """
+        storage.write(self.idata, path)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    @abstractmethod
+    def _headline(self) -> str: ...
+
+    @abstractmethod
+    def _summary_table(self) -> pd.DataFrame: ...
+
+    @abstractmethod
+    def _diagnose(self) -> Convergence: ...
+
+    @abstractmethod
+    def _log_likelihood(self, which: np.ndarray) -> np.ndarray:
+        """(chain, draw, row) for fitted rows, with their own latent variables integrated out."""
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a fit that `save` wrote. The file holds only data, so reading it runs no code.
+
+    Returns
+    -------
+    MixtureFit or FeatureFit
+
+    Examples
+    --------
+    >>> import tempfile, thali
+    >>> fit = thali.fit_mixture([1.1, 0.9, 1.3, 5.2, 4.9], draws=100, progressbar=False)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/fit.nc")
+    ...     thali.load(f"{folder}/fit.nc").n_clusters == fit.n_clusters
+    True
+    """
+    idata = storage.read(path)
+    kind = idata.attrs.get("thali_fit")
+    classes: list[Any] = [cls for cls in Fit.__subclasses__() if vars(cls).get("kind", "") == kind]
+    if not classes:
+        raise ValueError(f"{path} holds an unknown kind of fit, {kind!r}. Upgrade thali.")
+    try:
+        fit = classes[0](idata)
+        fit.summary()
+    except KeyError as error:
+        raise ValueError(f"{path} is incomplete: it lacks {error}. Save the fit again.") from error
+    return fit
+
+
+def _short(value: float) -> str:
+    return f"{value:.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"

@@ -1,0 +1,237 @@
+"""The result of fitting a latent feature model."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from ...models.data.redundancy import Relation
+from ...models.data.table import Table
+from ..diagnostics.convergence import FEWEST_DRAWS, Convergence, check_convergence
+from ..features.predict import Predictor
+from .base import Fit
+from .feature_groups import make_groups
+from .feature_records import kept_every, record, stack
+from .feature_source import Source
+
+_NOTABLE = 0.02  # the share of rows from which chains must agree that a feature exists
+
+
+class FeatureFit(Fit):
+    """A posterior over latent features, aligned and numbered from the most common down.
+
+    `idata.posterior` has `loadings`, `frequency` and `n_features`, and those of `offset`,
+    `noise_sd` and `alpha` that were learned. A draw that lacks a feature has zeros for it, and a
+    draw's `n_features` also counts the passing ones, of a row or two, that the fit leaves out.
+
+    Examples
+    --------
+    >>> import thali
+    >>> rng = np.random.default_rng(0)
+    >>> x = (rng.random((200, 2)) < 0.3) @ rng.normal(0, 3, (2, 8)) + rng.normal(size=(200, 8))
+    >>> fit = thali.fit_features(x, draws=200, random_seed=0, progressbar=False)
+    >>> fit.n_features, fit.assignments.shape, fit.loadings.shape
+    (2, (200, 2), (2, 8))
+    """
+
+    kind = "features"
+
+    @classmethod
+    def from_draws(cls, model: pm.Model, idata: Any, *, keep_assignments: bool = False) -> Self:
+        """Make a fit from `pm.sample`'s draws of a linear-Gaussian feature model.
+
+        Parameters
+        ----------
+        model : pymc.Model
+            From `latent_features`, or the user's own with `Loadings` and no regression term.
+        idata : DataTree
+            Its posterior must include the feature matrix.
+        keep_assignments : bool
+            Whether to keep every draw of Z, aligned, as `idata.posterior["assignments"]`.
+        """
+        source, posterior = Source(model), idata["posterior"]
+        names = [rv.name for rv in (source.z, source.loadings, *source.variables)]
+        if absent := [name for name in names if name not in posterior]:
+            raise ValueError(
+                f"The posterior lacks {absent[0]!r}. Sample this model without `var_names`, or "
+                "use thali.fit_features, which needs far less memory."
+            )
+        z, loadings, *others = (posterior[name].values for name in names)
+        if z.shape[2:] != (len(source.table.values), source.slots):
+            raise ValueError(
+                "The draws are of another model: their feature matrix differs in size."
+            )
+        every = 1 if keep_assignments else kept_every(*z.shape[1:3])
+        records = [
+            [
+                record(np.ascontiguousarray(each, np.int8), loadings[c, i], i % every == 0)
+                for i, each in enumerate(chain)
+            ]
+            for c, chain in enumerate(z)
+        ]
+        if "sample_stats" not in idata.children or "loglik" not in idata["sample_stats"]:
+            raise ValueError("The draws have no `loglik` statistic. Let pm.sample choose the step.")
+        draws = dict(zip(names[2:], others, strict=True))
+        recorded = stack(records, draws, idata["sample_stats"]["loglik"].values)
+        return cls.from_groups(source.table, *make_groups(source, recorded, keep_assignments))
+
+    @property
+    def n_features(self) -> int:
+        """The number of features in the point estimate."""
+        return int(self._probabilities.shape[1])
+
+    @property
+    def probabilities(self) -> Any:
+        """(rows, features): the probability that each fitted row holds each feature."""
+        return self.transform()
+
+    @property
+    def assignments(self) -> Any:
+        """(rows, features), 0 or 1: the estimate of Z that expects the fewest wrong cells."""
+        return self.table.per_row((self._probabilities > 0.5).astype(int), range(self.n_features))
+
+    @property
+    def loadings(self) -> Any:
+        """(features, columns): what each feature adds to a row, on average over its draws."""
+        return replace(self.table, flat=False).new_rows(self._mean("loadings"))
+
+    @property
+    def offset(self) -> np.ndarray:
+        """(columns,): the mean of a row that holds no feature."""
+        if "offset" not in self._posterior:
+            return self._relation.of_rows(self._predictor.arrays["offset"].mean(axis=(0, 1)))
+        # A draw that lacks a feature has it in its offset, at the feature's frequency.
+        absent = 1 - self._presence.mean(axis=0)
+        shift = (absent * self._mean("frequency")) @ self._mean("loadings")
+        return self._posterior["offset"].values.mean(axis=(0, 1)) - shift
+
+    @property
+    def noise_sd(self) -> np.ndarray:
+        """(columns,): the posterior mean of the noise's standard deviation."""
+        return self._relation.of_noise(self._noise)
+
+    def transform(self, rows: Any = None) -> Any:
+        """(rows, features): the probability that each row holds each feature, judged as new."""
+        new = self._rows(rows)
+        if new is self.table:
+            found = self._probabilities.copy()
+        else:
+            found = self._predictor.probabilities(self._modelled(new.values))
+        return new.per_row(found, range(self.n_features))
+
+    def reconstruct(self, rows: Any = None) -> Any:
+        """The rows without their noise: the posterior mean of offset + ZA, in gaps too."""
+        new = self._rows(rows)
+        return new.like(self._relation.of_rows(self._row_means(new, np.arange(len(new.values)))))
+
+    @property
+    def _posterior(self) -> Any:
+        return self.idata["posterior"]
+
+    @property
+    def _probabilities(self) -> np.ndarray:
+        return self._array("estimate/probability")
+
+    @property
+    def _presence(self) -> np.ndarray:
+        return self._array("estimate/presence")
+
+    @property
+    def _noise(self) -> np.ndarray:
+        return self._predictor.arrays["noise_sd"].mean(axis=(0, 1))
+
+    @cached_property
+    def _relation(self) -> Relation:
+        return Relation(*(self._array(f"relation/{name}") for name in Relation._fields))
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        states = {str(name): each.values for name, each in self.idata["states"].data_vars.items()}
+        return Predictor(states, self.idata["states"].attrs.get("rows", len(self.table.values)))
+
+    def _array(self, path: str) -> np.ndarray:
+        return np.asarray(self.idata[path])
+
+    def _mean(self, name: str) -> np.ndarray:
+        """The mean of a feature's variable over the draws that have the feature."""
+        return (self._posterior[name].values.mean(axis=(0, 1)).T / self._presence.mean(axis=0)).T
+
+    def _rows(self, rows: Any) -> Table:
+        new = super()._rows(rows)
+        if new is not self.table and np.array_equal(new.values, self.table.values, equal_nan=True):
+            return replace(new, values=self.table.values)
+        return new
+
+    def _is_fitted(self, rows: Table) -> bool:
+        """The fitted rows' features are already in the posterior, and must not be counted twice."""
+        return rows.values is self.table.values
+
+    def _modelled(self, values: np.ndarray) -> np.ndarray:
+        return values[:, self._relation.kept] if len(self._relation.derived) else values
+
+    def _row_means(self, rows: Table, which: np.ndarray) -> np.ndarray:
+        x = self._modelled(rows.values[which])
+        return self._predictor.mean(x, which if self._is_fitted(rows) else None)
+
+    def _headline(self) -> str:
+        rows, columns = self.table.values.shape
+        return (
+            f"{self.n_features} feature{'s' * (self.n_features != 1)} in {rows:,} "
+            f"row{'s' * (rows != 1)} of {columns} column{'s' * (columns != 1)}."
+        )
+
+    def _summary_table(self) -> pd.DataFrame:
+        held = {"rows": np.sum(self._probabilities > 0.5, axis=0), "share": self._mean("frequency")}
+        parts = pd.DataFrame(held), pd.DataFrame(self._mean("loadings"), columns=self.table.names)
+        return pd.concat(parts, axis=1).rename_axis("feature")
+
+    def _diagnose(self) -> Convergence:
+        posterior, presence = self._posterior, self._presence
+        names = {"n_features": "the number of features", "alpha": "alpha", "noise_sd": "the noise"}
+        checked = {"the log-likelihood": self._array("sample_stats/loglik")}
+        checked |= {
+            said: posterior[name].values for name, said in names.items() if name in posterior
+        }
+        if (lasting := presence.min(axis=0) > 0.9).any():
+            checked["the loadings"] = posterior["loadings"].values[:, :, lasting]
+        verdict = check_convergence(checked)
+        disputed = (np.ptp(presence, axis=0) > 0.75) & (self._mean("frequency") > _NOTABLE)
+        if disputed.any() and posterior.sizes["draw"] >= FEWEST_DRAWS:
+            message = (
+                f"The chains found different features ({disputed.sum()} of those shown are missing "
+                "from some): do not interpret single features, though predictions average over "
+                "all the chains."
+            )
+            return verdict._replace(converged=False, message=message)
+        return verdict
+
+    def _log_density(self, values: np.ndarray) -> np.ndarray:
+        return self._predictor.log_density(self._modelled(values))
+
+    def _simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self._relation.of_rows(self._predictor.simulate(n, rng))
+
+    def _fill_mean(self, rows: Table, which: np.ndarray) -> np.ndarray:
+        given = rows.values[which]
+        return self._relation.complete(given, self._row_means(rows, which), self._noise)
+
+    def _fill_draws(
+        self, rows: Table, which: np.ndarray, n: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        given = rows.values[which]
+        x = self._modelled(given)
+        draws = self._predictor.draws(x, which if self._is_fitted(rows) else None, n, rng)
+        if not len(self._relation.derived):
+            return draws
+        parts = []
+        for some in np.array_split(draws, -(-n * given.size // 4_000_000)):
+            tables = np.repeat(x[None], len(some), axis=0)
+            tables[:, np.isnan(x)] = some
+            parts.append(self._relation.complete(given, tables, self._noise)[:, np.isnan(given)])
+        return np.concatenate(parts)
+
+    def _log_likelihood(self, which: np.ndarray) -> np.ndarray:
+        return self._predictor.left_out(self._modelled(self.table.values[which]), which)

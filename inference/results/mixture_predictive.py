@@ -1,0 +1,161 @@
+"""A mixture's predictive distribution, with its marginals and conditionals."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...models.data.table import Table, column_names
+from ...models.memory import require_memory
+from ...models.mixture.draws import MixtureDraws
+from ...models.options import interval_levels, whole_number
+from ..diagnostics.densities import Densities, log_mean_exp
+from .predictive import Predictive, Seed
+
+_ROWS = 2048  # at a time, where each needs a number for every draw
+
+
+class MixturePredictive(Predictive):
+    """The mean of the posterior's mixtures: a fit's predictive distribution, or a marginal of it.
+
+    Attributes
+    ----------
+    table : Table
+        The fitted rows, in this distribution's columns.
+    draws : MixtureDraws
+        The mixtures that are averaged, unaligned, empty components included.
+    """
+
+    def __init__(self, table: Table, draws: MixtureDraws) -> None:
+        self.table, self.draws = table, draws
+
+    def marginal(self, columns: Any) -> "MixturePredictive":
+        """The distribution of one column or of a list of them, by name (for an array, position).
+
+        The result has `log_density`, `density_interval`, `simulate`, `impute` and `conditional`.
+        """
+        kept, draws = self.table.positions(columns), self.draws
+        structure, factors = draws.covariance, draws.factors
+        if structure.dense:
+            parts = np.array_split(factors, -(-factors.size // 1_000_000))
+            factors = np.concatenate([self._marginal_factors(part, kept) for part in parts])
+        elif not structure.spherical:
+            factors = factors[:, kept]
+        draws = draws._replace(means=draws.means[:, kept], factors=factors)
+        return MixturePredictive(self.table.select(kept), draws)
+
+    def conditional(self, given: Any, columns: Any = None) -> "Conditional":
+        """The distribution of some columns given values of others: mixture regression.
+
+        Parameters
+        ----------
+        given : dict, frame or named Series
+            The known columns. A dict of numbers is one case, and arrays or a frame are several.
+            For a fit to an array, a dict's keys are the columns' positions.
+        columns : name or list of names, optional
+            The columns to predict. The default is all the others.
+        """
+        if not (known := column_names(given)):
+            raise TypeError("`given` must name its columns: pass a dict or a frame.")
+        self.table.positions(known)
+        others = [column for column in self.table.columns if column not in known]
+        if not others:
+            raise ValueError("Every column is given, so none is left to predict. Drop one.")
+        chosen = self.table.positions(others if columns is None else columns)
+        wanted = [self.table.columns[position] for position in chosen]
+        if not set(wanted) <= set(others):
+            raise ValueError("A column cannot be both given and predicted. Drop it from `given`.")
+        joint = self.marginal([*known, *wanted])
+        cases = joint.table.select(np.arange(len(known))).match(given)
+        if isinstance(given, Mapping):
+            cases = replace(cases, kind=self.table.kind)
+        return Conditional(joint, cases)
+
+    def density_interval(self, rows: Any = None, prob: float = 0.9) -> tuple[Any, Any]:
+        """The lower and upper ends of a pointwise credible band for the density at each row."""
+        new, levels = self._rows(rows), interval_levels(prob)
+        ends = np.empty((2, len(new.values)))
+        for start in range(0, len(new.values), _ROWS):
+            each = self._densities.log_likelihoods(new.values[start : start + _ROWS])
+            ends[:, start : start + _ROWS] = np.exp(np.quantile(each, levels, axis=0))
+        return new.per_row(ends[0], "lower"), new.per_row(ends[1], "upper")
+
+    @cached_property
+    def _densities(self) -> Densities:
+        return Densities.of(self.draws, self.table.center)
+
+    def _marginal_factors(self, packed: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """By QR of the factors' rows, which unlike their product keeps a narrow direction."""
+        structure = self.draws.covariance
+        upper = np.linalg.qr(structure.unpack(packed, len(self.table.columns))[:, kept].mT, "r")
+        signs = np.sign(np.diagonal(upper, axis1=1, axis2=2))
+        return structure.pack(upper.mT * signs[:, None], len(kept))
+
+    def _log_density(self, values: np.ndarray) -> np.ndarray:
+        return self._densities.log_density(values)
+
+    def _simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self._densities.simulate(n, rng)
+
+    def _fill_mean(self, rows: Table, which: np.ndarray) -> np.ndarray:
+        return self._densities.fill(rows.values[which])
+
+    def _fill_draws(
+        self, rows: Table, which: np.ndarray, n: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        return self._densities.draw_gaps(rows.values[which], n, rng)
+
+
+class Conditional:
+    """The distribution of some columns in each of some cases. `conditional` makes one.
+
+    It is the mean over the posterior of each draw's conditional: as covariates do in any
+    regression, the given values tell nothing about the parameters.
+    """
+
+    def __init__(self, joint: MixturePredictive, cases: Table) -> None:
+        self._joint, self._known = joint, len(cases.columns)
+        self._wanted = np.arange(self._known, len(joint.table.columns))
+        values = np.pad(cases.values, [(0, 0), (0, len(self._wanted))], constant_values=np.nan)
+        self._rows = Table(values, joint.table.columns)
+        self._answer = replace(cases, columns=joint.table.columns[self._known :], flat=False)
+
+    def mean(self) -> Any:
+        """The regression function: a row a case, a column a predicted column."""
+        return self._predicted(self._joint.impute(self._rows))
+
+    def interval(self, prob: float = 0.9, random_seed: Seed = 0) -> tuple[Any, Any]:
+        """The lower and upper ends of equal-tailed predictive intervals, each shaped as `mean`."""
+        lower, upper = self._joint.impute_interval(self._rows, prob, random_seed)
+        return self._predicted(lower), self._predicted(upper)
+
+    def simulate(self, n: int, random_seed: Seed = None) -> Any:
+        """`n` rows for each case: those of the first case, then those of the second, and so on."""
+        values, answer = self._rows.values, self._answer
+        require_memory(24 * whole_number("n", n) * values.size, "Simulating these rows", "Lower n.")
+        rng = np.random.default_rng(random_seed)
+        gaps = self._joint._densities.draw_gaps(values, n, rng)
+        drawn = gaps[:, np.nonzero(np.isnan(values))[1] >= self._known].reshape(n, len(values), -1)
+        index = None if answer.index is None or len(values) == 1 else answer.index.repeat(n)
+        return replace(answer, index=index).like(np.concatenate(drawn.swapaxes(0, 1)))
+
+    def log_density(self, rows: Any) -> Any:
+        """The log density of the predicted columns: a row a case, or any rows for a single case."""
+        new = self._joint.table.select(self._wanted).match(rows)
+        if len(self._rows.values) not in (1, len(new.values)):
+            raise ValueError(
+                f"There are {len(new.values)} rows for {len(self._rows.values)} cases. Pass one "
+                "row a case, or condition on a single case."
+            )
+        given = np.broadcast_to(self._rows.values, (len(new.values), len(self._rows.columns)))
+        result, each = np.empty(len(given)), self._joint._densities.log_likelihoods
+        for start in range(0, len(given), _ROWS):
+            part = slice(start, start + _ROWS)
+            whole = np.hstack([given[part, : self._known], new.values[part]])
+            result[part] = log_mean_exp(each(whole) - each(given[part]))
+        return new.per_row(result, "log_density")
+
+    def _predicted(self, filled: np.ndarray) -> Any:
+        return self._answer.like(filled[:, self._known :])

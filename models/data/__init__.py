@@ -1,0 +1,1 @@
+"""The one door for users' data: tables, and what kind each column is."""

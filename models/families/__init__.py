@@ -1,0 +1,1 @@
+"""What one component of a mixture says about a block of columns."""

@@ -1,0 +1,144 @@
+"""The default prior on the components, and the parts of it that users can set."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...core import hyperparameter
+from ...data.table import Table
+from ...gaussian import cholesky
+from ...hyperpriors import LearnedGamma, LearnedLogNormal
+from ...options import positive
+from .covariance import Covariance
+from .factors import InverseWishartFactors, WishartScale
+from .means import ConjugateMeans, IndependentMeans
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComponentPrior:
+    """The prior on the components. Whatever is left as None is learned or set from the table.
+
+    Covariances are inverse Wishart(ν, νS) about a typical covariance S, which is itself Wishart.
+    Everything is in the data's units. A scalar that is learned by default may instead be a number,
+    or an unnamed PyMC distribution such as `pm.HalfNormal.dist(1)`.
+
+    Parameters
+    ----------
+    conjugate : bool
+        Whether a mean's prior covariance is its component's over `mean_precision`, or else
+        diag(`mean_sd`²). Giving `mean_sd` makes it false.
+    mean_center : float or (D,)
+        The centre of the means' prior. By default, the columns' medians.
+    mean_precision : float
+        κ. Learned under Gamma(1/2, 50 D) by default.
+    mean_sd : float or (D,)
+        By default, twice each column's spread.
+    excess_dof : float
+        ν - (D - 1), or ν for diagonal and spherical covariances. Learned by default.
+    scale : float, (D,) or (D, D)
+        Fixes S, by its variances or as a matrix. Learned by default.
+    scale_sd, scale_dof, scale_floor
+        The `sd`, `dof` and `floor` of `WishartScale`, the prior under which S is learned.
+    tails : float
+        The degrees of freedom of Student-t components. Learned under Gamma(2, 0.1) by default.
+
+    Examples
+    --------
+    >>> import thali
+    >>> prior = thali.ComponentPrior(mean_center=0.0, mean_sd=10.0, excess_dof=4.0)
+    """
+
+    conjugate: bool = True
+    mean_center: Any = None
+    mean_precision: Any = None
+    mean_sd: Any = None
+    excess_dof: Any = None
+    scale: Any = None
+    scale_sd: Any = None
+    scale_dof: Any = None
+    scale_floor: Any = None
+    tails: Any = None
+
+    def __post_init__(self) -> None:
+        if self.mean_sd is not None:
+            object.__setattr__(self, "conjugate", False)
+        if self.mean_precision is not None and not self.conjugate:
+            raise ValueError("mean_precision belongs to the conjugate prior. Give mean_sd alone.")
+        learning = self.scale_sd, self.scale_dof, self.scale_floor
+        if self.scale is not None and any(each is not None for each in learning):
+            raise ValueError("scale fixes what scale_sd, scale_dof and scale_floor would learn.")
+
+    def add_factors(
+        self, table: Table, floor: np.ndarray, covariance: Covariance, weights: Any
+    ) -> Any:
+        """Add the covariances' factors, and what they depend on, to the current model."""
+        columns = len(table.unit)
+
+        def default_dof(name: str) -> Any:
+            # One covariance says nothing of how covariances differ.
+            return 3.0 if covariance.shared else LearnedLogNormal(name, np.log(columns + 4), 1.5)
+
+        excess = hyperparameter("excess_dof", self.excess_dof, default_dof)
+        if self.scale is None:
+            scale = self._learned_scale(table, floor, covariance)
+        else:
+            scale = self._fixed_scale(columns, covariance)
+        dims = None if covariance.shared else ("component", "entry")
+        return InverseWishartFactors(
+            "factors", excess, scale, weights, columns, covariance, dims=dims
+        )
+
+    def add_means(self, table: Table, covariance: Covariance, weights: Any, factors: Any) -> Any:
+        """Add the means, and what they depend on, to the current model."""
+        center = _per_column("mean_center", self.mean_center, table.center, least=-np.inf)
+        dims = ("component", "measure")
+        if not self.conjugate:
+            sd = _per_column("mean_sd", self.mean_sd, 2 * table.unit)
+            return IndependentMeans("means", center, sd, weights, dims=dims)
+        precision = hyperparameter(
+            "mean_precision",
+            self.mean_precision,
+            lambda name: LearnedGamma(name, 0.5, 50.0 * len(center)),
+        )
+        return ConjugateMeans("means", center, precision, factors, weights, covariance, dims=dims)
+
+    def add_tails(self) -> Any:
+        """Add the Student-t degrees of freedom to the current model."""
+        return hyperparameter("tails", self.tails, lambda name: LearnedGamma(name, 2.0, 0.1))
+
+    def _learned_scale(self, table: Table, floor: np.ndarray, covariance: Covariance) -> Any:
+        lost = (len(floor) - 1) * covariance.dense
+        dof = 2.0 * (lost + 1) if self.scale_dof is None else positive("scale_dof", self.scale_dof)
+        if dof <= lost:
+            raise ValueError(f"scale_dof must exceed D - 1 = {lost}, but is {dof}.")
+        sd = _per_column("scale_sd", self.scale_sd, table.unit)
+        floor = _per_column("scale_floor", self.scale_floor, floor, least=-np.finfo(float).tiny)
+        return WishartScale("scale", dof, sd, floor, covariance, dims="entry")
+
+    def _fixed_scale(self, columns: int, covariance: Covariance) -> np.ndarray:
+        if np.shape(self.scale) == (columns, columns):
+            matrix = np.asarray(self.scale, float)
+        else:
+            matrix = np.diag(_per_column("scale", self.scale, np.ones(columns)))
+        packed = covariance.pack(cholesky(matrix), columns)
+        root = covariance.unpack(packed, columns)
+        if not np.allclose(root @ root.T, matrix, atol=1e-9 * np.abs(matrix).max()):
+            raise ValueError(
+                f"scale must be a {covariance.value} covariance, as the components are."
+            )
+        return packed
+
+
+def _per_column(name: str, value: Any, default: np.ndarray, least: float = 0.0) -> np.ndarray:
+    """A finite number above `least` for each column."""
+    if value is None:
+        return default
+    array = np.asarray(value, float)
+    if array.shape not in ((), default.shape) or not np.all((array > least) & (array < np.inf)):
+        kind = "finite" if least == -np.inf else "positive"
+        raise ValueError(
+            f"{name} must be a {kind} number, or one for each of the {len(default)} columns, "
+            f"but is {value!r}."
+        )
+    return np.full(default.shape, array)

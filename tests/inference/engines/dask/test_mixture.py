@@ -1,0 +1,115 @@
+import os
+import signal
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from harness import assert_same_means
+from sklearn.metrics import adjusted_rand_score
+from workloads import blobs
+
+import thali
+from thali.inference.engines.dask.shards import Shards
+
+pytestmark = pytest.mark.filterwarnings("ignore:The")
+DATA = blobs(1, 600, 2, 3, 5.0)
+OPTIONS = {"chains": 1, "tune": 30, "random_seed": 0, "progressbar": False}
+# Set in full, since the defaults would come from the driver's sample.
+PRIOR = thali.ComponentPrior(mean_center=0.0, scale_sd=3.0, scale_floor=0.01)
+
+
+def statistics(fit, *names):
+    posterior = fit.idata.posterior
+    order = np.argsort(np.asarray(fit.means)[:, 0])
+    parts = [posterior[name].values[0][:, order] for name in ("weights", "means", "covariances")]
+    parts += [posterior[name].values[0] for name in names]
+    values = np.column_stack([part.reshape(len(part), -1) for part in parts])
+    loglik = fit.idata.sample_stats["loglik"].values[0]
+    return np.c_[values, np.abs(values - values.mean(axis=0)), loglik]
+
+
+def test_chains_on_workers_make_the_draws_of_one_machine(client):
+    options = OPTIONS | {"chains": 3, "draws": 60}
+    there, here = (
+        thali.fit_mixture(DATA.x, **options, **o) for o in ({"client": client}, {"cores": 1})
+    )
+    assert there.idata.posterior.to_dataset().equals(here.idata.posterior.to_dataset())
+
+
+def test_shards_give_the_posterior_of_the_number_of_clusters(client):
+    # Few rows, so that the number is in doubt and a short chain moves among its values.
+    x, options = np.random.default_rng(0).normal([-2, -2, 0, 2] * 3), OPTIONS | {"prior": PRIOR}
+
+    def numbers(fit):
+        drawn = [fit.idata.posterior[name].values[0] for name in ("n_clusters", "n_components")]
+        return np.c_[*drawn, drawn[0] == 2, fit.idata.sample_stats["loglik"].values[0]]
+
+    there = numbers(thali.fit_mixture(da.from_array(x, 7), client=client, draws=1200, **options))
+    assert there[:, 0].std() > 0.3
+    assert_same_means(there, numbers(thali.fit_mixture(x, draws=3000, **options)))
+
+
+def test_shards_give_the_posterior_of_one_machine_with_gaps_and_heavy_tails(client):
+    x = DATA.x + 0.5 * np.random.default_rng(0).standard_t(2, (600, 1))
+    x[::7, 0] = np.nan
+    options = OPTIONS | {"prior": PRIOR, "components": 3, "family": "student-t"}
+    there = thali.fit_mixture(da.from_array(x, (350, 1)), client=client, draws=800, **options)
+    here = thali.fit_mixture(x, draws=3000, **options)
+    assert_same_means(statistics(there, "tails"), statistics(here, "tails"))
+    assert isinstance(there.labels, da.Array)
+    assert adjusted_rand_score(there.labels.compute(), here.labels) > 0.97
+    assert there.predict_proba().compute().shape == (600, 3)
+    assert not np.isnan(there.impute().compute()).any()
+
+
+def test_a_killed_worker_costs_time_and_no_process_holds_the_table(client, tmp_path, monkeypatch):
+    frame = pd.DataFrame(DATA.x.round(1), columns=["a", "b"], index=np.arange(600) + 1000)
+    dd.from_pandas(frame, npartitions=4).to_parquet(tmp_path / "table")
+    table, options = dd.read_parquet(tmp_path / "table"), OPTIONS | {"draws": 60, "client": client}
+    calm, sweep, sweeps = thali.fit_mixture(table, **options), Shards.map, []
+
+    def sweep_and_kill(shards, function, held, message):
+        sweeps.append(client.has_what())
+        if len(sweeps) == 45:
+            for keys in sweeps[-1].values():
+                assert 0 < len({future.key for future in held} & set(keys)) < 4
+            os.kill(next(iter(client.run(os.getpid).values())), signal.SIGKILL)
+        return sweep(shards, function, held, message)
+
+    monkeypatch.setattr(Shards, "map", sweep_and_kill)
+    fit = thali.fit_mixture(table, **options)
+    assert set(client.has_what()) != set(sweeps[0])
+    np.testing.assert_allclose(
+        fit.idata.posterior["means"], calm.idata.posterior["means"], rtol=1e-7
+    )
+    assert len(fit.table.values) == 300
+    labels = fit.labels.compute()
+    assert labels.index.equals(frame.index)
+    assert adjusted_rand_score(labels, DATA.labels) > 0.9
+    assert fit.uncertainty.max().compute() < 0.7
+    fit.save(tmp_path / "fit.nc")
+    loaded = thali.load(tmp_path / "fit.nc")
+    assert loaded.predict(frame).equals(labels)
+    assert "all 600 rows" in str(loaded)
+    client.wait_for_workers(2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"weights": "dp"}, "DirichletProcess cannot be exact over shards"),
+        ({"counts": np.ones(600)}, "counts cannot"),
+        ({"client": None}, "needs client="),
+    ],
+)
+def test_what_shards_cannot_do_is_refused_by_name(client, options, message):
+    with pytest.raises(ValueError, match=message):
+        thali.fit_mixture(da.from_array(DATA.x, 200), **{"client": client} | options)
+
+
+def test_a_bad_cell_in_any_shard_is_refused(client):
+    x = np.where(np.arange(600)[:, None] == 599, np.inf, DATA.x)
+    with pytest.raises(ValueError, match="infinit"):
+        thali.fit_mixture(da.from_array(x, 200), client=client)

@@ -1,0 +1,91 @@
+"""Kinds of table that break mixture software. With no options, each has one right answer."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.metrics import adjusted_rand_score
+
+import thali
+from thali.models.data.resolution import resolve
+from thali.models.data.table import read_table
+
+pytestmark = pytest.mark.filterwarnings("ignore:The:UserWarning")
+GROUPS = np.repeat([0, 1, 2], [70, 50, 40])
+CORNERS = np.array([[0, 0, 0], [9, 0, 9], [0, 9, -9.0]])
+
+
+def with_gaps(rng, x):
+    x[:, 1:][rng.random((160, 2)) < 0.25] = np.nan
+    x[np.isnan(x[:, 1:]).all(axis=1), 2] = CORNERS[GROUPS[np.isnan(x[:, 1:]).all(axis=1)], 2]
+    return np.r_[x, np.full((2, 3), np.nan)]
+
+
+# Each maps a table of three groups to one whose first rows are still those groups.
+CHANGES = {
+    "tiny and huge units": lambda rng, x: x * [1e-12, 1, 1e12],
+    "a loud column of noise": lambda rng, x: np.c_[x, rng.normal(0, 1e6, 160)],
+    "single precision far from zero": lambda rng, x: (x + 1e5).astype(np.float32),
+    "timestamps": lambda rng, x: x + 1.8e9,
+    "constant columns": lambda rng, x: np.c_[np.zeros(160), x, np.full(160, 1e9)],
+    "a nearly constant column": lambda rng, x: np.c_[x, np.arange(160) == 5],
+    "totals and copies": lambda rng, x: np.c_[x.sum(axis=1), x, x[:, 0]],
+    "a repeated row": lambda rng, x: np.r_[x, np.tile(x[3], (25, 1))],
+    "wild outliers": lambda rng, x: np.r_[x, [[999_999_999, 0, 0], [-1e5, 1e5, 3]]],
+    "whole numbers": lambda rng, x: np.round(x),
+    "a yes-or-no column": lambda rng, x: np.c_[x, rng.random(160) < 0.5],
+    "gaps and empty rows": with_gaps,
+    "groups far apart": lambda rng, x: x + 1e4 * CORNERS[GROUPS],
+}
+
+
+def labels_of(x, **options):
+    options |= {"draws": 200, "chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
+    return thali.fit_mixture(x, **options).labels
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_three_groups_survive(change):
+    rng = np.random.default_rng(0)
+    x = CHANGES[change](rng, rng.normal(CORNERS[GROUPS]))
+    assert adjusted_rand_score(labels_of(x)[:160], GROUPS) > 0.95
+
+
+@pytest.mark.parametrize(("rows", "sd"), [(1000, 1.5), (20_000, 0.5), (300, 5.0)])
+def test_ties_of_a_rounded_gaussian_are_not_clusters(rows, sd):
+    x = np.round(np.random.default_rng(0).normal(0.3, sd, (rows, 2)))
+    assert labels_of(x).max() == 0
+    levels, counts = np.unique(x[:, 0], return_counts=True)
+    assert labels_of(levels, counts=counts).max() == 0
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(30, 50), (20, 100)])
+def test_more_columns_than_rows(rows, columns):
+    groups = np.arange(rows) % 2
+    x = np.random.default_rng(0).normal(size=(rows, columns)) + 8.0 * groups[:, None]
+    assert adjusted_rand_score(labels_of(x), groups) == 1
+
+
+def test_a_tight_cluster_inside_a_wide_one():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.normal(0, 10, (3000, 3)), rng.normal(2, 0.05, (60, 3))]
+    assert adjusted_rand_score(labels_of(x), np.arange(3060) >= 3000) > 0.95
+
+
+@pytest.mark.parametrize(
+    "x", [[[1.0, 2.0]], np.random.default_rng(0).normal(size=(10, 3)), [[3.0, 3.0]] * 10]
+)
+def test_next_to_no_information_gives_one_cluster(x):
+    assert labels_of(np.array(x)).max() == 0
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(st.floats(1e-6, 1e6), st.floats(-100, 100), st.floats(0.4, 20), st.integers(0, 99))
+def test_spreading_stays_in_the_interval_and_leaves_other_columns(step, shift, sd, seed):
+    x = np.random.default_rng(seed).normal(0, sd, (400, 2))
+    x[:, 0] = (np.round(x[:, 0]) + shift) * step
+    moved = resolve(read_table(x)).values
+    assert np.array_equal(moved[:, 1], x[:, 1])
+    assert np.abs(moved[:, 0] - x[:, 0]).max() <= 0.5001 * step
+    assert len(np.unique(moved[:, 0])) == 400
+    assert np.array_equal(resolve(read_table(x), 0).values, x)
