@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, event, registry, types
+from numba.core import caching, config, event, registry, types
 
 # Not full `fastmath`: that assumes no NaN or infinity, which gaps and empty components produce.
 _OPTIONS: dict[str, Any] = {
@@ -22,6 +22,8 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "nsz", "arcp"},
 }
+# What Numba compiles for: this processor, or the one in NUMBA_CPU_NAME and NUMBA_CPU_FEATURES.
+TARGET = " ".join(registry.cpu_target.target_context.codegen().magic_tuple())
 
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
@@ -48,8 +50,14 @@ def inlined[F: Callable[..., Any]](function: F) -> F:
 
 
 def _cached(function: Any, lean: bool) -> Any:
-    options: dict[str, Any] = _OPTIONS | {"cache": True, "nogil": True, "_nrt": not lean}
+    if config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return _refuse
+    options: dict[str, Any] = _OPTIONS | {"nogil": True, "_nrt": not lean}
     compiled: Any = numba.njit(**options)(function)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # no folder can be written to
+        return compiled
     # Numba would watch the kernel's own file only, and after an upgrade run its old helpers.
     source = Path(function.__code__.co_filename)
     store, digest = compiled._cache, _digest(source.parent)
@@ -58,13 +66,24 @@ def _cached(function: Any, lean: bool) -> Any:
     return compiled
 
 
+def _refuse(*arguments: Any, **named: Any) -> Any:
+    raise RuntimeError(
+        "thali's kernels use vector instructions, and cannot run as Python. Unset "
+        "NUMBA_DISABLE_JIT; to debug a kernel, set NUMBA_BOUNDSCHECK=1."
+    )
+
+
 @cache
 def _digest(folder: Path) -> str:
-    """A hash of all that a folder's kernels can call or take: its package's files, and these."""
+    """A hash of all that decides a folder's machine code.
+
+    That is its package's files and these, the processor (and so `simd.WIDTH`), and bounds checks.
+    """
     numerics = Path(__file__).parent
     package = next((each for each in folder.parents if each.parent == numerics.parent), folder)
     files = sorted({*package.rglob("*.py"), *numerics.rglob("*.py")})
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+    how = f"{TARGET} {bool(config.BOUNDSCHECK)}".encode()  # type: ignore[attr-defined]
+    return hashlib.sha256(how + b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
 def _helper(function: Any, lean: bool, inline: bool) -> Any:
@@ -93,7 +112,8 @@ class _Announcer(event.Listener):
         if not self.said and str(module).startswith(__name__.partition(".")[0] + "."):
             self.said = True
             logging.getLogger("thali").warning(
-                "Compiling thali's kernels. This takes up to a minute, and is cached for next time."
+                "Compiling thali's kernels. This takes up to a minute. They are cached for next "
+                "time if the package, your home or NUMBA_CACHE_DIR can be written to."
             )
 
     def on_end(self, ended: Any) -> None:

@@ -11,15 +11,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from .jit import inlined
+from .jit import TARGET, inlined
 
 # Two values of this width fill a quarter to a half of the vector registers.
-WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+WIDTH = 32 if "+avx512f" in TARGET else 16
 
 type Lanes = Any
 intrinsic: Any = extending.intrinsic  # a call leaves out the first argument
@@ -81,13 +81,20 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), _DOUBLES.as_pointer())
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    offset = arguments[1]
+    if context.enable_boundscheck:
+        starts = builder.sub(array.nitems, offset.type(WIDTH - 1))
+        cgutils.do_boundscheck(context, builder, offset, starts)
+    return builder.bitcast(builder.gep(array.data, [offset]), _DOUBLES.as_pointer())
 
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
-    """`WIDTH` elements of a C-contiguous array of doubles, from a flat offset. Unchecked."""
+    """`WIDTH` elements of a C-contiguous array of doubles, from a flat offset.
+
+    Like any index, the offset is checked only under NUMBA_BOUNDSCHECK=1.
+    """
 
     def emit(context: Any, builder: Any, *call: Any) -> Any:
         return builder.load(_address(context, builder, *call), align=8, typ=_DOUBLES)

@@ -8,6 +8,9 @@ import numpy as np
 from .jit import inlined, lean, lean_kernel
 from .pinning import pin
 
+# Rejection loops stop here. One that accepts 1 try in 10,000 gets this far with chance 4e-44.
+_TRIES = 1_000_000
+
 
 class Stream(NamedTuple):
     """A Generator that is cheap to pass to a kernel, once `open_stream` has pinned it.
@@ -55,13 +58,12 @@ def normal_at(key: int) -> float:
 
     The first test is a tangent to the second, and spares most logarithms.
     """
-    position = 0
-    while True:
+    for position in range(0, 2 * _TRIES, 2):
         u = 1.0 - uniform_at(key, position)
         x = math.sqrt(8 / math.e) * (uniform_at(key, position + 1) - 0.5) / u
         if x * x <= 5 - 4 * math.exp(0.25) * u or x * x <= -4 * math.log(u):
             return x
-        position += 2
+    return math.nan
 
 
 @lean
@@ -77,19 +79,24 @@ def draw_gamma_above(rng: np.random.Generator, shape: float, lower: float) -> fl
     """A Gamma(shape, 1) draw conditioned to exceed `lower`.
 
     In the bulk, draws are repeated until one exceeds it. In the tail, the proposal is the
-    exponential that touches the density at `lower`.
+    exponential that touches the density at `lower`. Both accept often enough for shapes from 1e-4
+    to 1e8; past those, the answer may be `lower` itself. NaN and infinity are passed on.
     """
+    if not shape + lower < math.inf:
+        return shape + lower
     if lower <= shape:
-        while True:
+        for _ in range(_TRIES):
             value = rng.standard_gamma(shape)
             if value > lower:
                 return value
+        return lower
     slope = max(shape - 1.0, 0.0) / lower
-    while True:
+    for _ in range(_TRIES):
         excess = -math.log(1.0 - rng.random()) / (1.0 - slope)
         log_ratio = (shape - 1.0) * math.log1p(excess / lower) - slope * excess
         if math.log(1.0 - rng.random()) < log_ratio:
             return lower + excess
+    return lower
 
 
 @lean

@@ -1,9 +1,52 @@
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numba
+import pytest
 
 from thali.inference.numerics import jit
+
+PROBE = """
+import numpy as np
+from numerics import jit, simd
+
+@jit.lean
+def element(x, at):
+    return x[at]
+
+@jit.lean_kernel
+def touch(x, index, loaded, stored):
+    simd.store(x, stored, simd.load(x, loaded))
+    return element(x, index)
+
+def refused(*places):
+    try:
+        touch(np.zeros(3 * simd.WIDTH)[simd.WIDTH : 2 * simd.WIDTH], *places)
+    except IndexError:
+        return 1
+    return 0
+
+places = [(0, 0, 0), (simd.WIDTH, 0, 0), (0, 1, 0), (0, -1, 0), (0, 0, 1)]
+print(simd.WIDTH, "".join(str(refused(*each)) for each in places), len(touch.stats.cache_hits))
+"""
+
+
+@pytest.fixture
+def probe(tmp_path):
+    """Run a kernel in a copy of the folder: its width, the accesses refused, and its cache hits."""
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(jit.__file__).parent, tmp_path / "numerics", ignore=ignore)
+    (tmp_path / "probe.py").write_text(PROBE)
+
+    def run(**settings):
+        plain = {name: value for name, value in os.environ.items() if "NUMBA" not in name}
+        command, options = [sys.executable, "probe.py"], {"cwd": tmp_path, "env": plain | settings}
+        return subprocess.check_output(command, text=True, **options).split()
+
+    return run
 
 
 def test_compiling_is_announced_once_and_only_for_our_kernels(caplog):
@@ -34,3 +77,31 @@ def test_a_changed_helper_is_not_run_from_the_cache(tmp_path):
         said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
         assert int(said.stdout) == number
     assert list(tmp_path.rglob("*.nbc"))
+
+
+def test_bounds_checks_reach_lean_kernels_and_lanes_and_have_their_own_cache(probe):
+    assert probe()[1:] == ["00000", "0"]
+    assert probe(NUMBA_BOUNDSCHECK="1")[1:] == ["01111", "0"]
+    assert probe()[1:] == ["00000", "1"]
+
+
+def test_the_width_follows_the_target_and_each_target_has_its_own_files(probe, tmp_path):
+    """So two machines that share a cache and are told to compile alike agree on the width."""
+    probe()
+    assert probe(NUMBA_CPU_NAME="generic") == ["16", "00000", "0"]
+    assert len(list(tmp_path.rglob("probe.touch*.nbi"))) == 2
+
+
+def test_kernels_run_where_no_cache_can_be_written(probe, tmp_path):
+    for folder in (tmp_path, tmp_path / "numerics"):
+        (folder / "__pycache__").touch()  # a file in its way stops root too
+    assert probe(HOME=os.devnull, XDG_CACHE_HOME=os.devnull)[1:] == ["00000", "0"]
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_without_the_jit_thali_imports_and_a_fit_names_the_variable(tmp_path):
+    script = "import thali; print('imported'); thali.fit_mixture([1.5, 2.2, 7.1], cores=1)"
+    options = {"cwd": tmp_path, "env": os.environ | {"NUMBA_DISABLE_JIT": "1"}}
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, **options)
+    assert said.stdout.startswith("imported")
+    assert "Unset NUMBA_DISABLE_JIT" in said.stderr
