@@ -23,7 +23,7 @@ class CoreRV(RandomVariable):
     A subclass adds to `__props__` the settings that tell its instances apart.
     """
 
-    dtype = "floatX"
+    dtype = "float64"
 
     def __init__(self, **properties: Any) -> None:
         for name in set(properties) - set(RandomVariable.__props__):

@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 
 from ...models.data.table import Table
+from ...models.spec import Spec
 from ..diagnostics.convergence import Convergence
 from ..diagnostics.loo import leave_one_out
 from . import storage
+from .notes import Note
 from .predictive import Predictive
 
 if TYPE_CHECKING:
@@ -67,15 +70,22 @@ class Fit(Predictive):
 
     @classmethod
     def from_groups(
-        cls, table: Table, groups: Mapping[str, xr.Dataset], notes: Sequence[str] = ()
+        cls,
+        table: Table,
+        groups: Mapping[str, xr.Dataset],
+        notes: Sequence[str] = (),
+        source: Spec | pm.Model | None = None,
     ) -> Self:
-        """Make a fit of `table` from the groups of its idata, and sentences for its summary."""
+        """Make a fit of `table` from the groups of its idata, and notes for its summary.
+
+        `source` is the Spec that was sampled, or else the user's model.
+        """
         idata = xr.DataTree.from_dict({**groups, **storage.table_groups(table)})
-        idata.attrs.update(
-            thali_format=storage.FORMAT, thali_fit=cls.kind, thali_notes=json.dumps(list(notes))
-        )
+        idata.attrs.update(thali_format=storage.FORMAT, thali_fit=cls.kind, thali_notes="[]")
         fit = cls(idata)
-        fit.__dict__["table"] = table
+        fit.__dict__.update(table=table, source=source)
+        for note in notes:
+            fit.add_note(note, getattr(note, "kind", "other"))
         return fit
 
     @property
@@ -89,9 +99,15 @@ class Fit(Predictive):
         return storage.stored_table(self.idata)
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        """What happened during the fit that its user should know."""
-        return tuple(json.loads(self.idata.attrs["thali_notes"]))
+    def notes(self) -> tuple[Note, ...]:
+        """What happened during the fit that its user should know: sentences, each with a `kind`."""
+        stored = json.loads(self.idata.attrs["thali_notes"])
+        return tuple(Note(each) if isinstance(each, str) else Note(**each) for each in stored)
+
+    def add_note(self, text: str, kind: str) -> None:
+        """Add a sentence to the summary."""
+        stored = json.loads(self.idata.attrs["thali_notes"])
+        self.idata.attrs["thali_notes"] = json.dumps([*stored, {"text": text, "kind": kind}])
 
     @cached_property
     def convergence(self) -> Convergence:

@@ -19,12 +19,12 @@ from pymc.util import get_random_generator
 from pytensor.graph.basic import Variable
 
 from ...models.hyperpriors import LearnedGammaRV, LearnedLogNormalRV
+from ..engines.mapped import Mapped
 from ..numerics.streams import Stream, open_stream
 from .graph import Point, UnsupportedModelError
-from .mapped import Mapped
 
 _log = logging.getLogger("pymc")
-_STEPS: list[type["Step"]] = []
+_STEPS: list[Any] = []
 
 
 @dataclass_state
@@ -110,7 +110,7 @@ class Step(BlockedStep):
         return object.__new__, (type(self),), state
 
 
-def register[S: type[Step]](step: S) -> S:
+def register[S](step: S) -> S:
     """Class decorator: offer a step to `pm.sample`. Steps are asked in the order registered."""
     _STEPS.append(step)
     return step
@@ -132,6 +132,7 @@ class Dispatch(BlockedStep):
         model: pm.Model,
         initial_point: Point | None = None,
         compile_kwargs: dict[str, Any] | None = None,
+        target_accept: float | None = None,
         **options: dict[str, Any],
     ) -> BlockedStep | CompoundStep:
         if unknown := set(options) - {step.name for step in _STEPS}:
@@ -151,11 +152,9 @@ class Dispatch(BlockedStep):
                     left = [value for value in left if value not in step.vars]
         if left:
             _check_differentiable([model.values_to_rvs[value] for value in left], reasons)
-            steps.append(
-                pm.NUTS(
-                    left, model=model, initial_point=initial_point, compile_kwargs=compile_kwargs
-                )
-            )
+            given = {"initial_point": initial_point, "compile_kwargs": compile_kwargs}
+            given |= {} if target_accept is None else {"target_accept": target_accept}
+            steps.append(pm.NUTS(left, model=model, **given))
         return steps[0] if len(steps) == 1 else CompoundStep(steps)
 
     @staticmethod

@@ -14,6 +14,8 @@ from pytensor.graph.traversal import graph_inputs
 
 from .graph import Point, parents, value_name
 
+UNCOMPILED = pytensor.compile.Mode(linker="py", optimizer="None")
+
 
 class Inputs:
     """The current values of graph expressions that a step conditions on.
@@ -96,7 +98,7 @@ def evaluate(graph: Any) -> np.ndarray:
     elif isinstance(graph, SharedVariable):
         value = graph.get_value(borrow=True)
     else:
-        value = graph.eval(mode=pytensor.compile.Mode(linker="py", optimizer="None"))
+        value = graph.eval(mode=UNCOMPILED)
     return (
         np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else np.asarray(value)
     )

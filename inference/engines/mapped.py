@@ -18,19 +18,19 @@ class Mapped:
     """
 
     def __init__(self, value: Any, folder: Path) -> None:
-        self.value, self.folder = value, folder
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        paths: list[Path] = []
+        self.paths: list[Path] = []
 
         def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
             if buffer.raw().nbytes < _LARGE:
                 return True
-            paths.append(self.folder / f"{uuid.uuid4().hex}.npy")
-            np.save(paths[-1], np.asarray(buffer.raw()))
+            self.paths.append(folder / f"{uuid.uuid4().hex}.npy")
+            np.save(self.paths[-1], np.asarray(buffer.raw()))
             return False
 
-        return _load, (cloudpickle.dumps(self.value, 5, stays_in_pickle), paths)
+        self.payload = cloudpickle.dumps(value, 5, stays_in_pickle)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load, (self.payload, self.paths)
 
 
 def _load(payload: bytes, paths: list[Path]) -> Any:

@@ -1,0 +1,87 @@
+"""Posterior draws as named arrays, from the chain to the saved file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+type Arrays = dict[str, np.ndarray]
+# What a chain keeps of one draw: its `parts` and its `whole`, as `Draws` names them.
+type Draw = tuple[Mapping[str, np.ndarray], Mapping[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Unaligned draws, each with its own number of parts: components, or features.
+
+    Attributes
+    ----------
+    sizes : array (chain, draw)
+        The number of parts of each draw.
+    parts : dict of arrays (part, ...)
+        What each part has, draw after draw: draw d of chain c, with s = c x draws + d, owns
+        `starts[s]:starts[s + 1]`.
+    whole : dict of arrays (chain, draw, ...)
+        What each draw has once.
+    """
+
+    sizes: np.ndarray
+    parts: Arrays
+    whole: Arrays
+
+    @classmethod
+    def gather(cls, chains: Sequence[Sequence[Draw]]) -> Self:
+        """Join chains of one length. A name that some draw lacks is left out."""
+        parts, wholes = zip(*(draw for chain in chains for draw in chain), strict=True)
+        shape, first = (len(chains), len(chains[0])), next(iter(parts[0]))
+        return cls(
+            np.reshape([len(each[first]) for each in parts], shape),
+            {name: np.concatenate([each[name] for each in parts]) for name in _common(parts)},
+            {
+                name: np.reshape([each[name] for each in wholes], shape + np.shape(wholes[0][name]))
+                for name in _common(wholes)
+            },
+        )
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.r_[0, np.cumsum(self.sizes)]
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The draw, as s, that each part is in."""
+        return np.repeat(np.arange(self.sizes.size), self.sizes.ravel())
+
+    def spread(self, wanted: int) -> np.ndarray:
+        """(chain, kept): about `wanted` draws, as s, evenly spaced in every chain."""
+        chains, draws = self.sizes.shape
+        each = min(draws, max(1, wanted // chains))
+        return np.arange(chains)[:, None] * draws + (np.arange(1, each + 1) * draws // each - 1)
+
+    def members(self, chosen: np.ndarray) -> np.ndarray:
+        """The parts of the draws `chosen`, one draw after another."""
+        return runs(self.starts[chosen].ravel(), self.sizes.ravel()[chosen].ravel())
+
+    def take(self, chosen: np.ndarray) -> Self:
+        """Only the draws `chosen`, (chain, kept)."""
+        kept, place = self.members(chosen), np.unravel_index(chosen, self.sizes.shape)
+        parts = {name: each[kept] for name, each in self.parts.items()}
+        whole = {name: each[place] for name, each in self.whole.items()}
+        return type(self)(self.sizes[place], parts, whole)
+
+    def padded(self, name: str) -> np.ndarray:
+        """(chain, draw, slot, ...): a part's values, and zeros after each draw's last."""
+        values, used = self.parts[name], np.arange(max(1, self.sizes.max())) < self.sizes[..., None]
+        result = np.zeros(used.shape + values.shape[1:], values.dtype)
+        result[used] = values
+        return result
+
+
+def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges from each start, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+
+
+def _common(mappings: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [name for name in mappings[0] if all(name in each for each in mappings)]
