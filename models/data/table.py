@@ -10,9 +10,11 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import sparse
 
-_NORMAL_5_TO_95 = 3.29
+from .scales import LIMIT, center_and_unit, spread_of_the_rest
+
 _UNIT_RANGE = (1e-150, 1e150)  # a variance must be a double too
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
 
@@ -28,13 +30,15 @@ class Table:
     columns : tuple
         The user's column names, or 0, 1, ... where there are none.
     index : pandas.Index or None
-        The row labels of a pandas object.
+        The row labels of a pandas or xarray object.
     kind : str
-        "numpy", "pandas", or the name of another frame library, such as "polars".
+        "numpy", "pandas", "xarray", or the name of another frame library, such as "polars".
     flat : bool
         Whether the user's object was one-dimensional.
     counts : ndarray (rows,) or None
         How many times each row occurs.
+    level_names : tuple
+        The name of each level of a pandas frame's columns.
     """
 
     values: np.ndarray
@@ -43,6 +47,7 @@ class Table:
     kind: str = "numpy"
     flat: bool = False
     counts: np.ndarray | None = None
+    level_names: tuple[Hashable, ...] = (None,)
 
     @cached_property
     def names(self) -> list[Any]:
@@ -63,7 +68,7 @@ class Table:
 
     @cached_property
     def _scales(self) -> np.ndarray:
-        return np.array([_center_and_unit(x, self.counts) for x in self.values.T]).T.copy()
+        return np.array([center_and_unit(x, self.counts) for x in self.values.T]).T.copy()
 
     def positions(self, columns: Any) -> np.ndarray:
         """Where one named column, or each of a list of them, stands."""
@@ -89,12 +94,15 @@ class Table:
 
         A frame is matched by name, and its other columns are ignored. An array is matched by
         position, as is a frame when this table had no names. A column may be wholly missing.
+        Cells must be in the range of this table's columns.
         """
-        width = len(self.columns)
+        return require_in_range(_in_kind(self._arrange(rows), rows), self)
+
+    def _arrange(self, rows: Any) -> "Table":
+        width, rows = len(self.columns), _unwrapped(rows)
         if isinstance(rows, pd.Series) and width > 1 and set(self.columns) <= set(rows.index):
             rows = [rows]
-        frame = _as_frame(rows)
-        if frame is not None:
+        if (frame := _as_frame(rows)) is not None:
             present = set(map(str, frame.columns))
             absent = [column for column in self.columns if str(column) not in present]
             if not absent:
@@ -116,16 +124,21 @@ class Table:
         """Values of this table's shape, as the kind of object that came in."""
         if self.flat:
             return self.per_row(values[:, 0], self.columns[0])
-        return self.per_row(values, self.columns)
+        header = pd.Index(list(self.columns))
+        if header.nlevels == len(self.level_names):
+            header = header.set_names(list(self.level_names))
+        return self.per_row(values, header)
 
     def per_row(self, values: np.ndarray, names: Any) -> Any:
         """One value a row under one name, or several under a list of names, in the user's kind."""
         if self.kind == "numpy":
             return values
+        if self.kind == "xarray":
+            return xr.DataArray(replace(self, kind="pandas").per_row(values, names))
         if self.kind == "pandas":
             if values.ndim == 1:
                 return pd.Series(values, index=self.index, name=names)
-            return pd.DataFrame(values, index=self.index, columns=pd.Index(list(names)))
+            return pd.DataFrame(values, index=self.index, columns=names)
         backend: Any = self.kind
         if values.ndim == 1:
             return nw.new_series(str(names), values, backend=backend).to_native()
@@ -152,12 +165,13 @@ def read_table(data: Any, counts: Any = None) -> Table:
     >>> read_table([[1, 10], [2, None], [4, 30]]).center
     array([ 2., 20.])
     """
-    table = data if isinstance(data, Table) else read_rows(data)
+    table = read_rows(data)
     if counts is not None:
         table = replace(table, counts=_read_counts(counts, table))
     gaps = np.isnan(table.values if table.counts is None else table.values[table.counts > 0])
     if empty := _where(table.columns, gaps.all(axis=0)):
         raise ValueError(f"Column {_listed(empty)} has no values. Drop it.")
+    require_in_range(table)
     low, high = _UNIT_RANGE
     if extreme := _where(table.columns, ~((low < table.unit) & (table.unit < high))):
         raise ValueError(
@@ -167,6 +181,40 @@ def read_table(data: Any, counts: Any = None) -> Table:
     return table
 
 
+def require_in_range(rows: Table | np.ndarray, fitted: Table | None = None) -> Table:
+    """Refuse a cell that is more than `LIMIT` spreads from its column's median.
+
+    Parameters
+    ----------
+    rows : Table or array (rows, columns)
+        NaN means missing. They are returned as a table.
+    fitted : Table, optional
+        The table whose medians and spreads judge them. The default is their own.
+    """
+    table = read_rows(rows)
+    center, unit = (fitted or table).center, (fitted or table).unit
+    ends = extremes(table.values)
+    with np.errstate(over="ignore", invalid="ignore"):
+        reach = np.abs(ends - center).max(axis=0)
+        for j in np.flatnonzero(reach > LIMIT * (unit if fitted else np.fmin(unit, 1))):
+            x = table.values[:, j]
+            spread = unit[j] if fitted else min(spread_of_the_rest(x, center[j]), unit[j])
+            if len(far := np.flatnonzero(np.abs(x - center[j]) > LIMIT * spread)):
+                row = int(far[0]) if table.index is None else table.index[far[:1]].tolist()[0]
+                raise ValueError(
+                    f"Row {row!r} of column {table.columns[j]!r} holds {x[far[0]]:g}, which is "
+                    f"more than {LIMIT:g} times the column's spread ({spread:.3g}) from its median "
+                    f"({center[j]:.3g}). If it is a code for no data, replace it with NaN. If it "
+                    "is real, drop the row or transform the column, say by its logarithm."
+                )
+    return table
+
+
+def extremes(values: np.ndarray) -> np.ndarray:
+    """Two rows: each column's least and greatest value, or NaN if it has none."""
+    return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+
+
 def column_names(data: Any) -> list[Hashable]:
     """The names of a frame's columns, a dict's keys or a Series' name. An array has none."""
     if (frame := _as_frame(data)) is not None:
@@ -174,19 +222,39 @@ def column_names(data: Any) -> list[Hashable]:
     return [] if getattr(data, "name", None) is None else [data.name]
 
 
+def _unwrapped(data: Any) -> Any:
+    """An xarray object as a pandas one, unless it is an array with no names on its last axis."""
+    if isinstance(data, xr.Dataset):
+        return data.reset_coords(drop=True).to_dataframe() if data.dims else dict(data.to_pandas())
+    if isinstance(data, xr.DataArray) and data.ndim in (1, 2) and data.dims[-1] in data.indexes:
+        return data.to_pandas()
+    return data
+
+
+def _in_kind(table: Table, data: Any) -> Table:
+    """The table that was read from `data`, answering in xarray if that was unwrapped."""
+    unwrapped = isinstance(data, xr.DataArray) and table.kind == "pandas"
+    return replace(table, kind="xarray") if unwrapped else table
+
+
 def _as_frame(data: Any) -> Any:
     """A pandas or Narwhals frame, if `data` has several named columns."""
-    if isinstance(data, pd.DataFrame):
+    if isinstance(data := _unwrapped(data), pd.DataFrame):
         return data
-    if isinstance(data, list) and data and isinstance(data[0], Mapping | pd.Series):
-        return pd.DataFrame(data)
-    if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
-        one_row = isinstance(data, Mapping) and not any(map(np.ndim, data.values()))
-        return pd.DataFrame([data] if one_row else data)
+    first = _unwrapped(data[0]) if isinstance(data, list | tuple) and data else None
+    if isinstance(first, Mapping | pd.Series) or hasattr(first, "_fields"):
+        return pd.DataFrame([_unwrapped(row) for row in data])
+    if isinstance(data, Mapping):
+        return pd.DataFrame(data if any(map(np.ndim, data.values())) else [data])
+    if isinstance(data, np.ndarray | np.void) and data.dtype.names:
+        return pd.DataFrame(np.atleast_1d(data))
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("The table is a lazy frame. Call its collect() or compute() first.")
-    return frame if isinstance(frame, nw.DataFrame) else None
+    if isinstance(frame, nw.DataFrame):
+        return frame
+    batches = hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema")
+    return nw.from_arrow(data, backend="pyarrow") if batches else None
 
 
 def read_rows(data: Any) -> Table:
@@ -194,9 +262,9 @@ def read_rows(data: Any) -> Table:
     if isinstance(data, Table):
         return data
     if (frame := _as_frame(data)) is not None:
-        return _read_frame(frame, tuple(frame.columns))
-    if isinstance(data, pd.Series):
-        return replace(read_rows(data.to_frame()), flat=True)
+        return _in_kind(_read_frame(frame, tuple(frame.columns)), data)
+    if isinstance(series := _unwrapped(data), pd.Series):
+        return _in_kind(replace(read_rows(series.to_frame()), flat=True), data)
     if isinstance(series := nw.from_native(data, allow_series=True, pass_through=True), nw.Series):
         return replace(read_rows(series.to_frame()), flat=True)
     return _read_array(data)
@@ -253,7 +321,8 @@ def _read_frame(frame: Any, columns: tuple[Hashable, ...]) -> Table:
             "keeps a pandas frame's numeric columns."
         )
     if pandas:
-        return _checked(Table(values, columns, frame.index.copy(), "pandas"))
+        levels = tuple(frame.columns.names)
+        return _checked(Table(values, columns, frame.index.copy(), "pandas", level_names=levels))
     return _checked(Table(values, columns, kind=frame.implementation.value))
 
 
@@ -300,37 +369,6 @@ def _read_counts(counts: Any, table: Table) -> np.ndarray:
     if given.index is not None and table.index is not None and not given.index.equals(table.index):
         raise ValueError("counts and the table have different indexes. Use counts[table.index].")
     return x[:, 0].astype(np.int64)
-
-
-def _center_and_unit(x: np.ndarray, counts: np.ndarray | None) -> tuple[float, float]:
-    """The median and the 5-95% range, scaled to match a normal's standard deviation.
-
-    Where nine values in ten tie, the unit comes from the typical distance of the others. A
-    constant column has no spread, so its unit is its size, or 1 if it is zero.
-    """
-    keep = ~np.isnan(x) if counts is None else ~np.isnan(x) & (counts > 0)
-    x, counts = x[keep], None if counts is None else counts[keep]
-    low, center, high = _quantiles(x, counts, [0.05, 0.5, 0.95])
-    rounding = 4 * np.finfo(float).eps * abs(center)
-    if high - low > rounding:
-        return center, (high - low) / _NORMAL_5_TO_95
-    distance = np.abs(x - center)
-    apart = distance > rounding
-    if not apart.any():
-        return center, abs(center) or 1.0
-    (typical,) = _quantiles(distance[apart], None if counts is None else counts[apart], [0.5])
-    return center, typical * np.sqrt(np.average(apart, weights=counts))
-
-
-def _quantiles(x: np.ndarray, counts: np.ndarray | None, levels: list[float]) -> np.ndarray:
-    """The quantiles of `x` repeated `counts` times, without making the repeats."""
-    if counts is None:
-        return np.quantile(x, levels)
-    order = np.argsort(x)
-    ends = np.cumsum(counts[order])
-    rank = np.array(levels) * (ends[-1] - 1)
-    below, above = x[order][np.searchsorted(ends, [np.floor(rank), np.ceil(rank)], side="right")]
-    return below + (above - below) * (rank - np.floor(rank))
 
 
 def _where(columns: Sequence[Hashable], chosen: np.ndarray) -> list[Hashable]:

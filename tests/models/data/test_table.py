@@ -4,14 +4,15 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from thali.models.data.table import read_table
-from thali.models.memory import require_memory
+from thali.models.data.table import read_table, require_in_range
 
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 WITH_GAP = np.array([[1.0, 1.0], [np.nan, 0.0], [3.0, np.nan]])
@@ -125,8 +126,100 @@ def test_one_dimension_is_one_column(data):
     assert_array_equal(table.like(table.values), data)
 
 
-def test_a_job_too_large_is_refused_with_its_size(monkeypatch):
-    monkeypatch.setenv("THALI_MEMORY_GB", "2")
-    require_memory(1.9e9, "A job")
-    with pytest.raises(MemoryError, match=r"A job needs 3\.00 GB, and the limit is 2\.00 GB"):
-        require_memory(3e9, "A job")
+AB = pd.DataFrame({"a": [1.0, 2.0], "b": [30.0, 40.0]}).rename_axis(index="row", columns="band")
+NAMED = {
+    "record batch": pa.RecordBatch.from_pandas,
+    "arrow table": pa.Table.from_pandas,
+    "batch reader": lambda frame: pa.Table.from_pandas(frame).to_reader(),
+    "data array": xr.DataArray,
+    "dataset": lambda frame: frame.to_xarray().assign_coords(site=("row", ["x", "y"])),
+    "records": lambda frame: frame.to_records(index=False),
+    "named tuples": lambda frame: list(frame.itertuples(index=False)),
+    "tuple of dicts": lambda frame: tuple(frame.to_dict("records")),
+    "list of data arrays": lambda frame: list(xr.DataArray(frame)),
+}
+
+
+@pytest.mark.parametrize("kind", NAMED)
+def test_whatever_names_its_columns_is_matched_by_name(kind):
+    make = NAMED[kind]
+    for fitted, rows in [(AB, make(AB[["b", "a"]])), (make(AB), AB[["b", "a"]])]:
+        table = read_table(fitted)
+        assert table.columns == ("a", "b")
+        assert_array_equal(table.match(rows).values, AB)
+    with pytest.raises(ValueError, match="lack column 'b'"):
+        read_table(AB).match(make(AB.rename(columns={"b": "c"})))
+
+
+def test_one_named_row_is_matched_by_name():
+    swapped = AB[["b", "a"]]
+    for row in (xr.DataArray(swapped)[0], swapped.to_xarray().isel(row=0), swapped.to_records()[0]):
+        assert_array_equal(read_table(AB).match(row).values, [[1, 30]])
+
+
+def test_xarray_and_arrow_are_answered_in_kind():
+    array = xr.DataArray(AB)
+    new = read_table(AB).match(array[:, ::-1])
+    xr.testing.assert_identical(new.like(new.values), array)
+    labels = new.per_row(np.array([0, 1]), "cluster")
+    xr.testing.assert_identical(labels, xr.DataArray([0, 1], {"row": [0, 1]}, name="cluster"))
+    column = read_table(series := xr.DataArray(AB["a"]))
+    xr.testing.assert_identical(column.like(column.values), series)
+    assert_array_equal(read_table(AB).match(xr.DataArray(AB.to_numpy())).values, AB)
+    table = read_table(pa.record_batch({"a": [1, None]}))
+    assert table.like(np.ones((2, 1))).equals(pa.table({"a": [1.0, 1.0]}))
+
+
+def column_with(value, others):
+    frame = pd.DataFrame({"a": 1.0, "b": np.r_[others[:1], value, others[1:]]})
+    return frame.set_axis([f"r{i}" for i in range(len(frame))])
+
+
+NOISE = np.random.default_rng(0).normal(size=200)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("value", [2e12, -1e20, 1e160, 1e300, -np.finfo(float).max])
+@pytest.mark.parametrize(
+    "others",
+    [NOISE, NOISE[:3], np.zeros(200), np.r_[NOISE, np.nan], NOISE > 0],
+    ids=["plain", "short", "constant", "with a gap", "binary"],
+)
+def test_a_cell_past_the_limit_is_refused_by_row_and_column(value, others):
+    frame = column_with(value, others)
+    with pytest.raises(ValueError, match=r"Row 'r1' of column 'b' holds .* replace it with NaN"):
+        read_table(frame)
+    with pytest.raises(ValueError, match="Row 1 of column 1 holds"):
+        require_in_range(frame.to_numpy())
+    with pytest.raises(ValueError, match="Row 'r1' of column 'b' holds"):
+        read_table(frame.drop("r1")).match(frame)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_code_that_fills_a_third_of_a_column_is_refused():
+    for codes in ([9.97e36] * 100, [1.7e308, -1.7e308] * 50):
+        with pytest.raises(ValueError, match="Row 200 of column 0"):
+            read_table(np.r_[NOISE, codes])
+
+
+@pytest.mark.parametrize("scale", [1e-100, 1, 1e100])
+def test_the_limit_is_in_the_columns_own_unit(scale):
+    table = read_table(np.r_[NOISE, 5e11] * scale)
+    near, far = table.center + np.array([0.99e12, 1.01e12]) * table.unit
+    assert table.match([near]).values == near
+    with pytest.raises(ValueError, match="Row 0 of column 0"):
+        table.match([far])
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.r_[np.zeros(300), np.exp(NOISE) * 1e30],
+        np.r_[np.exp(NOISE) * 1e-20, np.ones(100)],
+        np.r_[np.full(200, 1e30), 2e30],
+        np.full(3, np.nan),
+    ],
+    ids=["zeros and large values", "probabilities", "nearly constant", "wholly missing"],
+)
+def test_lopsided_columns_are_in_range(x):
+    assert_array_equal(require_in_range(x).values[:, 0], x)
