@@ -5,6 +5,7 @@ import json
 import os
 import uuid
 from decimal import Decimal
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,10 @@ FORMAT = 1
 
 
 def write(idata: xr.DataTree, path: str | os.PathLike[str]) -> None:
-    """Write the whole file beside `path`, then rename it, so that a failure loses nothing."""
+    """Write the whole file beside `path`, then rename it, so that a failure loses nothing.
+
+    The file is made in memory, because HDF5 crashes the process when a disk fills under it.
+    """
     path = Path(path).expanduser().resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"The folder {path.parent} does not exist. Create it first.")
@@ -32,14 +36,18 @@ def write(idata: xr.DataTree, path: str | os.PathLike[str]) -> None:
         }
         for node in idata.subtree
     }
+    content = idata.to_netcdf(engine="h5netcdf", encoding=checksums)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        idata.to_netcdf(partial, engine="h5netcdf", encoding=checksums)
+        partial.write_bytes(content)
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
         if path.exists():
             partial.chmod(path.stat().st_mode)
         partial.replace(path)
+    except OSError as error:
+        cause = f"{error.strerror}. Nothing was saved, so mend that or choose another path"
+        raise OSError(error.errno, cause, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
 
@@ -65,6 +73,14 @@ def read(path: str | os.PathLike[str]) -> xr.DataTree:
             f"{path} has format {version}, and this release of thali reads up to {FORMAT}. "
             "Upgrade thali."
         )
+    try:
+        stored_table(idata)
+        json.loads(idata.attrs.get("thali_notes", "[]"))
+    except (ValueError, LookupError, TypeError) as error:
+        raise ValueError(
+            f"{path} is damaged or incomplete: the JSON of its labels or notes cannot be read "
+            f"({error!r}). Copy it again, or save the fit again."
+        ) from error
     return idata
 
 
@@ -77,6 +93,7 @@ def table_groups(table: Table) -> dict[str, xr.Dataset]:
         "kind": table.kind,
         "flat": table.flat,
         "columns": [_encode(column) for column in table.columns],
+        "level_names": [_encode(name) for name in table.level_names],
         "index": None if table.index is None else _encode_index(table.index),
     }
     text = np.frombuffer(json.dumps(labels).encode("ascii"), dtype=np.uint8)
@@ -84,16 +101,17 @@ def table_groups(table: Table) -> dict[str, xr.Dataset]:
 
 
 def stored_table(idata: Any) -> Table:
-    """The table that `table_groups` stored."""
+    """The table that `table_groups` stored. It answers in pandas if its library is absent."""
     labels = json.loads(idata["table"]["labels"].values.tobytes())
-    observed = idata["observed_data"]
+    observed, kind = idata["observed_data"], labels["kind"]
     return Table(
         values=observed["data"].values,
         columns=tuple(_decode(column) for column in labels["columns"]),
         index=None if labels["index"] is None else _decode_index(labels["index"]),
-        kind=labels["kind"],
+        kind=kind if str.isidentifier(kind) and find_spec(kind) else "pandas",
         flat=labels["flat"],
         counts=observed["counts"].values if "counts" in observed.data_vars else None,
+        level_names=tuple(map(_decode, labels.get("level_names", [None]))),
     )
 
 

@@ -1,4 +1,6 @@
 import datetime
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -88,3 +90,74 @@ def test_damaged_foreign_and_newer_files_get_clear_errors(tmp_path):
     storage.write(xr.DataTree(xr.Dataset({"x": 1})), path)
     with pytest.raises(ValueError, match="not a saved thali fit"):
         storage.read(path)
+
+
+@pytest.mark.parametrize(
+    ("labels", "notes"),
+    [
+        (b'{"kind": "num', "[]"),
+        (b"\xff\xfe\xff", "[]"),
+        (b"{}", "[]"),
+        (b"[]", "[]"),
+        (None, '["a'),
+    ],
+)
+def test_damaged_json_is_named(labels, notes, tmp_path):
+    idata = saved(read_table([1, 2]), tmp_path / "fit.nc")
+    idata.attrs["thali_notes"] = notes
+    if labels:
+        idata["table"] = xr.Dataset({"labels": ("byte", np.frombuffer(labels, np.uint8))})
+    storage.write(idata, tmp_path / "fit.nc")
+    with pytest.raises(ValueError, match=r"fit\.nc is damaged .* JSON .* save the fit again"):
+        storage.read(tmp_path / "fit.nc")
+
+
+FULL_DISK = """
+import gc, resource, sys
+from thali.inference.results import storage
+
+idata = storage.read(sys.argv[1])
+for room in (0, 5000, 100_000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    try:
+        storage.write(idata, sys.argv[1])
+    except OSError as error:
+        print(error)
+    gc.collect()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It limits a file's size as POSIX does")
+def test_a_full_disk_raises_and_leaves_only_the_old_file(tmp_path):
+    path = tmp_path / "fit.nc"
+    saved(read_table(np.arange(50_000)), path)
+    before = path.read_bytes()
+    said = subprocess.check_output([sys.executable, "-c", FULL_DISK, path], text=True, cwd=tmp_path)
+    assert said.count("File too large. Nothing was saved") == said.count(str(path)) == 3
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_bytes() == before
+
+
+def test_a_polars_table_answers_in_pandas_where_polars_is_absent(tmp_path, monkeypatch):
+    columns = {"a": [1.0, 2.0], "b": [3.0, 5.0]}
+    saved(read_table(pl.DataFrame(columns)), tmp_path / "fit.nc")
+    monkeypatch.setitem(sys.modules, "polars", None)
+    back = storage.stored_table(storage.read(tmp_path / "fit.nc"))
+    pd.testing.assert_frame_equal(back.like(back.values), pd.DataFrame(columns))
+    assert back.per_row(np.array([0, 1]), "cluster").tolist() == [0, 1]
+    assert back.match({"b": 7, "a": 6}).values.tolist() == [[6, 7]]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        pd.MultiIndex.from_tuples([("a", 1), ("a", 2)], names=["letter", ("x", 1)]),
+        pd.Index(["a", "b"], name="letter"),
+    ],
+)
+def test_the_names_of_the_columns_levels_survive(header, tmp_path):
+    frame = pd.DataFrame(np.eye(2), columns=header)
+    saved(table := read_table(frame), tmp_path / "fit.nc")
+    back = storage.stored_table(storage.read(tmp_path / "fit.nc"))
+    for each in (table, back, back.match(frame.iloc[:, ::-1])):
+        pd.testing.assert_frame_equal(each.like(each.values), frame)
