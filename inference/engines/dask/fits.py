@@ -20,7 +20,7 @@ class OnCluster(Fit):
         rows = self.collection if rows is None else rows
         if not is_distributed(rows):
             return getattr(self.plain, method)(self, rows)
-        return map_rows(partial(getattr(self.plain, method), self.local), rows, self.table)
+        return map_rows(partial(getattr(self.plain, method), self.local), rows)
 
     @property
     def local(self) -> Any:

@@ -1,14 +1,18 @@
 """A table whose rows stay on the workers of a Dask cluster."""
 
+import gc
+import sys
 import uuid
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ....models.data.table import Table, read_rows, read_table
+from ....models.data.table import Table, extremes, read_rows, read_table, require_in_range
 
 # The driver sees a random sample of the rows: this many, and at most half of them.
 SAMPLE_ROWS = 100_000
@@ -26,24 +30,79 @@ def _partitions(table: Any) -> list[Any]:
     return list(np.ravel(np.array(table.to_delayed(), object)))
 
 
-def _count(part: Any) -> int:
-    return len(read_rows(part).values) if len(part) else 0
+def _in_order(part: Any, columns: pd.Index | None) -> Any:
+    """A partition with its columns in the order of its collection's. Dask does not see to it."""
+    if not isinstance(part, pd.DataFrame) or part.columns.equals(columns):
+        return part
+    if odd := part.columns.symmetric_difference(columns, sort=False).tolist():
+        raise ValueError(
+            f"Column {', '.join(map(repr, odd))} is in some partitions and not in others. Give "
+            "every file the same header, or select the columns that they share."
+        )
+    return part.reindex(columns=columns)
 
 
-def _take(part: Any, rows: np.ndarray) -> Table:
-    table = read_rows(part)
+class _Survey(NamedTuple):
+    """What the first reading of a partition found."""
+
+    size: int
+    fingerprint: int
+    extremes: np.ndarray
+
+
+def _survey(part: Any, columns: pd.Index | None) -> _Survey | None:
+    if not len(part):
+        return None
+    values = read_rows(_in_order(part, columns)).values
+    return _Survey(len(values), zlib.crc32(values), extremes(values))
+
+
+def _read_again(part: Any, columns: pd.Index | None, start: int, fingerprint: int) -> Table:
+    """The partition's rows, indexed by their positions in the whole table."""
+    table = read_rows(_in_order(part, columns)) if len(part) else None
+    if table is None or zlib.crc32(table.values) != fingerprint:
+        raise ValueError(
+            f"The partition that starts at row {start:,} changed between two readings, as after a "
+            "shuffle, an unseeded random step or an edit of its file. Fit table.persist(), or "
+            "write the table to Parquet and fit what is read from there."
+        )
+    return replace(table, index=pd.RangeIndex(start, start + len(table.values)))
+
+
+def _take(table: Table, rows: np.ndarray) -> Table:
     return replace(table, values=table.values[rows], index=None)
 
 
-def _prepare(function: Callable[..., Any], part: Any, *arguments: Any) -> Any:
-    return function(read_rows(part).values, *arguments)
+def _prepare(function: Callable[..., Any], table: Table, *arguments: Any) -> Any:
+    from dask.sizeof import sizeof
+
+    shard = function(table.values, *arguments)
+    if type(shard).__module__ not in ("builtins", "numpy"):  # which Dask can measure
+        sizeof.register(type(shard), _bytes_held)
+    return shard
+
+
+def _bytes_held(shard: Any) -> int:
+    """The size of all the data that a shard refers to. Views count once, as their array."""
+    sizes, waiting = {}, [shard]
+    while waiting:
+        each = waiting.pop()
+        if id(each) in sizes or callable(each) or isinstance(each, ModuleType):
+            continue
+        if isinstance(each, np.ndarray) and isinstance(each.base, np.ndarray):
+            waiting.append(each.base)
+        else:
+            sizes[id(each)] = each.nbytes if isinstance(each, np.ndarray) else sys.getsizeof(each)
+            waiting += gc.get_referents(each)
+    return sum(sizes.values())
 
 
 class Shards:
     """The partitions of a Dask array or frame, each checked as any table is.
 
     A task whose worker dies is run again elsewhere, and its shard is first rebuilt from the
-    collection. So a task may keep things in its shard only as a cache.
+    collection. So a task may keep things in its shard only as a cache. Every reading of a
+    partition must give the rows that the first gave.
 
     Attributes
     ----------
@@ -64,25 +123,36 @@ class Shards:
         from dask import delayed
 
         self.collection, self.client, self._delayed = table, client, delayed
-        parts = _partitions(table)
-        sizes = np.array(client.compute([delayed(_count)(part) for part in parts], sync=True))
-        if not sizes.any():
+        parts, columns = _partitions(table), getattr(table, "columns", None)
+        found = client.compute([delayed(_survey)(part, columns) for part in parts], sync=True)
+        surveyed = [(part, survey) for part, survey in zip(parts, found, strict=True) if survey]
+        if not surveyed:
             raise ValueError("The table has no rows.")
-        self._parts = [part for part, size in zip(parts, sizes, strict=True) if size]
-        self.sizes = sizes[sizes > 0]
-        self.sample = self._draw_sample()
+        self.sizes = np.array([survey.size for _, survey in surveyed])
+        starts = np.r_[0, self.sizes.cumsum()]
+        self._parts = [
+            delayed(_read_again)(part, columns, int(start), survey.fingerprint)
+            for (part, survey), start in zip(surveyed, starts, strict=False)
+        ]
+        self.sample = self._draw_sample(starts)
+        for part, (_, survey) in zip(self._parts, surveyed, strict=True):
+            try:
+                require_in_range(survey.extremes, self.sample)
+            except ValueError:  # read the partition again, to name the row
+                require_in_range(client.compute(part, sync=True), self.sample)
 
-    def _draw_sample(self) -> Table:
-        total, starts = self.sizes.sum(), np.r_[0, self.sizes.cumsum()]
-        wanted = min(SAMPLE_ROWS, (total + 1) // 2)
-        chosen = np.sort(np.random.default_rng(0).choice(total, wanted, replace=False))
+    def _draw_sample(self, starts: np.ndarray) -> Table:
+        wanted = min(SAMPLE_ROWS, (starts[-1] + 1) // 2)
+        chosen = np.sort(np.random.default_rng(0).choice(starts[-1], wanted, replace=False))
         shares = np.split(chosen, chosen.searchsorted(starts[1:-1]))
         self.sampled = [rows - start for rows, start in zip(shares, starts, strict=False)]
         tasks = [
             self._delayed(_take)(*pair) for pair in zip(self._parts, self.sampled, strict=True)
         ]
         taken = self.client.compute(tasks, sync=True)
-        return read_table(replace(taken[0], values=np.concatenate([each.values for each in taken])))
+        sample = replace(taken[0], values=np.concatenate([each.values for each in taken]))
+        read_table(replace(sample, index=pd.Index(chosen)))  # an error names the table's own row
+        return sample
 
     def hold(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Keep `function(values, number of the shard, *arguments)` on the workers, as futures."""
@@ -107,13 +177,21 @@ class Shards:
         )
 
 
-def map_rows(function: Callable[[Any], Any], table: Any, example: Table) -> Any:
-    """A lazy collection of `function` applied to each partition. `example` has rows of its kind."""
+def map_rows(function: Callable[[Any], Any], table: Any) -> Any:
+    """A lazy collection, of the table's own kind, of `function` applied to each partition."""
     from dask import delayed
 
-    one = function(example.new_rows(example.values[:1]))
+    columns = getattr(table, "columns", None)
+    blank: Any = np.full((1, *table.shape[1:]), np.nan)  # a row that any fit can answer
+    if hasattr(table, "index"):
+        blank = (
+            pd.DataFrame(blank, None, columns)
+            if table.ndim == 2
+            else pd.Series(blank, name=table.name)
+        )
+    one = function(blank)
     # One task holds the function, so that its fit is sent once and not with every partition.
-    shared = delayed(_Apply(function, one), traverse=False, pure=False)
+    shared = delayed(_Apply(function, one, columns), traverse=False, pure=False)
     if isinstance(one, pd.Series | pd.DataFrame):
         return table.map_partitions(_apply, shared, meta=one.iloc[:0])
     from dask.array import blockwise
@@ -133,9 +211,9 @@ def map_rows(function: Callable[[Any], Any], table: Any, example: Table) -> Any:
 
 
 class _Apply:
-    def __init__(self, function: Callable[[Any], Any], one: Any) -> None:
-        self.function, self.empty = function, one[:0]
+    def __init__(self, function: Callable[[Any], Any], one: Any, columns: Any) -> None:
+        self.function, self.empty, self.columns = function, one[:0], columns
 
 
 def _apply(part: Any, how: _Apply) -> Any:
-    return how.function(part) if len(part) else how.empty
+    return how.function(_in_order(part, how.columns)) if len(part) else how.empty
