@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 from numba.core import caching, config, event, registry, types
@@ -62,8 +62,32 @@ def _cached(function: Any, lean: bool) -> Any:
     source = Path(function.__code__.co_filename)
     store, digest = compiled._cache, _digest(source.parent)
     name = f"{source.stem}.{function.__name__}-{digest}-{sys.implementation.cache_tag}"
-    store._cache_file = caching.IndexDataCacheFile(store.cache_path, name, digest)
+    store._cache_file = _Files(store.cache_path, name)
     return compiled
+
+
+class _Files(NamedTuple):
+    """A kernel's cache, with an index for each signature, where Numba has one for them all.
+
+    Processes that compile different signatures at once would take the same file's number, and
+    one signature whose class has since moved would make the rest unreadable.
+    """
+
+    folder: str
+    name: str
+
+    def load(self, key: Any) -> Any:
+        try:
+            return self._index(key).load(key)
+        except (ImportError, AttributeError):  # it names a class that has moved
+            return self._index(key).flush()
+
+    def save(self, key: Any, data: Any) -> None:
+        self._index(key).save(key, data)
+
+    def _index(self, key: Any) -> Any:
+        signature = hashlib.sha256(repr(key).encode()).hexdigest()[:12]
+        return caching.IndexDataCacheFile(self.folder, f"{self.name}-{signature}", self.name)
 
 
 def _refuse(*arguments: Any, **named: Any) -> Any:

@@ -105,3 +105,18 @@ def test_without_the_jit_thali_imports_and_a_fit_names_the_variable(tmp_path):
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, **options)
     assert said.stdout.startswith("imported")
     assert "Unset NUMBA_DISABLE_JIT" in said.stderr
+
+
+def test_a_pinned_class_that_has_moved_spoils_no_cache(probe, tmp_path):
+    """`pin` compiles one kernel for the tuples of every module, users' too."""
+    for module in ("old", "new"):
+        (home := tmp_path / f"{module}.py").write_text(
+            "import collections\nPair = collections.namedtuple('Pair', 'a b')"
+        )
+        (tmp_path / "probe.py").write_text(
+            f"from {module} import Pair\nfrom numerics.pinning import _hold, pin\n"
+            "pin(Pair(1, 2)), pin(Pair(1.0, 2.0))\nprint(len(_hold.stats.cache_hits))"
+        )
+        assert probe() + probe() == ["0", "2"]
+        home.unlink()
+    assert len(list(tmp_path.rglob("pinning._hold*.nbi"))) == 2
