@@ -1,6 +1,7 @@
 """A fit's one netCDF file, and the groups in it that hold the user's table."""
 
 import datetime
+import io
 import json
 import os
 import uuid
@@ -9,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import h5netcdf
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -19,24 +21,13 @@ FORMAT = 1
 
 
 def write(idata: xr.DataTree, path: str | os.PathLike[str]) -> None:
-    """Write the whole file beside `path`, then rename it, so that a failure loses nothing.
-
-    The file is made in memory, because HDF5 crashes the process when a disk fills under it.
-    """
+    """Write the whole file beside `path`, then rename it, so that a failure loses nothing."""
     path = Path(path).expanduser().resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"The folder {path.parent} does not exist. Create it first.")
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Name a file, such as {path / 'fit.nc'}.")
-    checksums = {
-        node.path: {
-            name: {"fletcher32": True}
-            for name, variable in node.data_vars.items()
-            if variable.dtype.kind in "biuf" and variable.ndim and variable.size
-        }
-        for node in idata.subtree
-    }
-    content = idata.to_netcdf(engine="h5netcdf", encoding=checksums)
+    content = _as_bytes(idata)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         partial.write_bytes(content)
@@ -50,6 +41,24 @@ def write(idata: xr.DataTree, path: str | os.PathLike[str]) -> None:
         raise OSError(error.errno, cause, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _as_bytes(idata: xr.DataTree) -> memoryview:
+    """The file, made in memory, because HDF5 crashes the process when a disk fills under it.
+
+    `to_netcdf` cannot do this while a Dask client is open: it asks the cluster for a lock.
+    """
+    buffer = io.BytesIO()
+    with h5netcdf.File(buffer, "w") as file:
+        for node in idata.subtree:
+            checksums = {
+                name: {"fletcher32": True}
+                for name, variable in node.data_vars.items()
+                if variable.dtype.kind in "biuf" and variable.ndim and variable.size
+            }
+            store = xr.backends.H5NetCDFStore(file, group=node.path, mode="w")
+            node.to_dataset(inherit=False).dump_to_store(store, encoding=checksums)
+    return buffer.getbuffer()
 
 
 def read(path: str | os.PathLike[str]) -> xr.DataTree:
