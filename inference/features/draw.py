@@ -14,7 +14,7 @@ from .moves.plan import SAMPLE, Plan, apply_changes, plan_sweep
 from .moves.scales import Scales, apply_scales, draw_scales, squared_errors
 from .moves.uncollapsed import new_work, sweep_block
 from .prior import Prior
-from .state import State, nonzero, tally_row
+from .state import State, tally_row
 
 
 class Moves(NamedTuple):
@@ -89,13 +89,20 @@ def draw_parameters(
     Returns the log-likelihood and, at the mode, what must be added to it to give log p(X | Z).
     """
     penalty = draw_loadings(state, scales.observed, greedy, stream.rng)
-    return draw_scales(state, scales, greedy, stream.rng), penalty
+    return draw_scales(state, scales, squared_errors(state), greedy, stream.rng), penalty
+
+
+@kernel
+def draw_from_sums(state: State, scales: Scales, errors: np.ndarray, stream: Stream) -> None:
+    """Draw the scales, given the present loadings' `errors`, and then the loadings."""
+    draw_scales(state, scales, errors, False, stream.rng)
+    draw_loadings(state, scales.observed, False, stream.rng)
 
 
 @kernel
 def residual_squares(state: State) -> np.ndarray:
     """Each column's sum of squared residuals, over its observed cells."""
-    return squared_errors(state, nonzero(state.counts, len(state.counts)))
+    return squared_errors(state)
 
 
 @kernel

@@ -14,6 +14,7 @@ from .prior import FINITE, STICKS, log_list_prior
 from .sampler import Chain, Sampler
 
 _CLIMBS = 12
+_FITS = 100
 _SCALE_COST = 1.5  # nats that a scale of its own costs a feature, which its mode leaves out
 
 
@@ -90,8 +91,13 @@ class Climber:
         Returns their log-likelihood, and what must be added to give the log posterior of Z.
         """
         sampler, state, scales = self.sampler, self.state, self.sampler.scales
-        for _ in range(2):
+        log_likelihood = -math.inf
+        # Twice, and on while the noise falls by leaps, as it does after a very long feature's birth.
+        for _ in range(_FITS):
+            previous = log_likelihood
             log_likelihood, rest = sampler.draw_parameters(True, self.stream)
+            if not log_likelihood - previous > 0.1 * len(state.x):
+                break
         used = sorted(set(scales.of_slot[state.counts > 0].tolist()) - {-1})
         rest -= scales.tail[used] @ np.log(scales.values[used] / scales.lower[used])
         rest += log_list_prior(sampler.prior, state.counts) - _SCALE_COST * len(used)

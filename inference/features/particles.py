@@ -71,6 +71,8 @@ def sum_patterns(
                 if u >= 0:
                     continue
                 u, share = u + 1, 1.0
+            if survivors == len(weights):  # only if the weights are not numbers
+                break
             parent, bit = child >> 1, child & 1
             for i in range(k):
                 rest[new, survivors, i] = rest[old, parent, i] - bit * factor[k, i]

@@ -16,6 +16,7 @@ from ..numerics.pinning import pin
 from ..numerics.simd import WIDTH, load, splat, store
 from ..numerics.streams import uniform_at
 from .particles import Swarm, new_swarm, sum_patterns
+from .state import STIFF
 
 # A level that seems to add less than this share is skipped at random, and weighted up if it is not.
 # It then gets fewer particles too: under much noise, a row would use them all.
@@ -75,6 +76,8 @@ class _Model(NamedTuple):
     by_column: np.ndarray  # (D, padded K): their transpose
     log_weights: np.ndarray  # (J,)
     pulls: np.ndarray  # (K,): each stand-in's mean over its variance
+    spreads: np.ndarray  # (K,): that variance
+    stiff: bool  # whether a feature is too long for the normal equations
     log_prior: np.ndarray  # (2, K, 2): `Swarm.prior`, by whether the row held the feature
     levels: _Levels
 
@@ -117,7 +120,8 @@ def integrate_rows(
     )
     by_column = np.zeros((columns, padded))
     by_column[:, :size] = buffet.loadings.T
-    model = _Model(buffet.loadings, by_column, buffet.log_weights, mean / spread, log_prior, levels)
+    stiff = bool(np.any(buffet.loadings**2 @ levels.precisions[0] > STIFF))
+    model = _Model(buffet.loadings, by_column, buffet.log_weights, mean / spread, spread, stiff, log_prior, levels)
     _integrate(pin(_Job(x, held, keys, model, row, new_swarm(size, particles), sums)))
     return sums
 
@@ -139,8 +143,12 @@ def _integrate(job: _Job) -> None:
                         continue
                     log_weight -= math.log(chance)
                     limit = min(limit, max(int(limit * chance), _FEWEST_PARTICLES))
-            factor = model.levels.factors[_factorize(job, j, complete)]
-            score = _log_noise(job, j, row.y) + _aim(job, j, factor)
+            if model.stiff:
+                factor = model.levels.factors[-1]
+                score = _rotate(job, j, factor)
+            else:
+                factor = model.levels.factors[_factorize(job, j, complete)]
+                score = _log_noise(job, j, row.y) + _aim(job, j, factor)
             log_sum, alive = sum_patterns(job.swarm, factor, limit, key, position)
             score += log_weight + log_sum
 
@@ -222,6 +230,35 @@ def _aim(job: _Job, j: int, factor: np.ndarray) -> float:
     for k in range(len(job.swarm.target)):
         job.swarm.target[k] = model.pulls[k] + tri.dot(model.loadings[k], row.weighted, len(row.y))
     return 0.5 * tri.solve(factor, job.swarm.target, len(job.swarm.target))
+
+
+@lean
+def _rotate(job: _Job, j: int, factor: np.ndarray) -> float:
+    """Write the factor and the target, and return the log density that they leave out.
+
+    Each observed cell is an equation in z, taken in by Givens rotations, which square nothing.
+    """
+    model, row, target, equation = job.model, job.row, job.swarm.target, job.swarm.rest[0, 0]
+    score = 0.0
+    tri.clear(factor)
+    for k in range(len(target)):
+        factor[k, k] = 1 / math.sqrt(model.spreads[k])
+        target[k] = model.pulls[k] / factor[k, k]
+        score += target[k] ** 2
+    for d in range(len(row.y)):
+        weight = row.seen[d] * math.sqrt(model.levels.precisions[j, d])
+        y = weight * row.y[d]
+        for k in range(len(target)):
+            equation[k] = weight * model.by_column[d, k]
+        for k in range(len(target)):
+            length = math.sqrt(factor[k, k] ** 2 + equation[k] ** 2)
+            c, s = factor[k, k] / length, equation[k] / length
+            for i in range(k, len(target)):
+                old = factor[i, k]
+                factor[i, k], equation[i] = c * old + s * equation[i], c * equation[i] - s * old
+            target[k], y = c * target[k] + s * y, c * y - s * target[k]
+        score -= y * y + row.seen[d] * model.levels.log_scales[j, d]
+    return 0.5 * score
 
 
 @inlined

@@ -10,7 +10,8 @@ from ...models.features.likelihood import scale_quantile
 from .patterns import Buffet, integrate_rows
 
 # Strata of the scale of a row's own feature. They narrow towards the tail, where wild rows are.
-_STRATA = 1 - np.r_[1, 0.6, 0.3, 0.1 * 0.25 ** np.arange(9), 0]
+_TAILS = np.r_[1, 0.6, 0.3, 0.1 * 0.25 ** np.arange(9)]
+_FAR_TAILS = 10.0 ** np.arange(-8, -15, -2)  # for those priors that reach so far
 _MOST_OWN = 12
 
 
@@ -104,8 +105,10 @@ class State(NamedTuple):
         if self.own_ratio[0] == self.own_ratio[1]:
             added = number * self.own_ratio[0] ** 2
         else:
-            widths = np.diff(_STRATA)
-            first = self.ratios(_STRATA[:-1] + widths * rng.random(len(widths))) ** 2
+            far = _FAR_TAILS[self.own_ratio[0] / self.own_ratio[1] < _FAR_TAILS]
+            strata = 1 - np.r_[_TAILS, far, 0]
+            widths = np.diff(strata)
+            first = self.ratios(strata[:-1] + widths * rng.random(len(widths))) ** 2
             more = np.searchsorted(
                 np.cumsum(chance[1:]), rng.random(len(widths)) * chance[1:].sum()
             )

@@ -6,6 +6,10 @@ import numpy as np
 
 from ..numerics.jit import helper, inlined, kernel, lean
 
+# A squared length, in units of the noise, beyond which a difference of two such squares keeps too
+# few digits. Where a feature is longer, kernels take slower routes that never form its square.
+STIFF = 1e11
+
 
 class State(NamedTuple):
     """N rows, D columns and M slots. The offset is slot M: a feature that every row holds.
@@ -107,12 +111,17 @@ def nonzero(values: np.ndarray, length: int) -> np.ndarray:
 
 
 @lean
-def pick_empty(counts: np.ndarray, z_row: np.ndarray, rng: np.random.Generator) -> int:
-    """A random slot that is empty, in `z_row` too. There must be one."""
-    while True:
-        slot = int(rng.random() * len(z_row))
-        if counts[slot] == 0 and z_row[slot] == 0:
+def pick_unshared(counts: np.ndarray, z_row: np.ndarray, bit: int, rng: np.random.Generator) -> int:
+    """A random slot that has a count of zero, and `bit` in `z_row`. There must be one."""
+    number = 0
+    for slot in range(len(z_row)):
+        number += (counts[slot] == 0) & (z_row[slot] == bit)
+    skipped = int(rng.random() * number)
+    for slot in range(len(z_row)):
+        skipped -= (counts[slot] == 0) & (z_row[slot] == bit)
+        if skipped < 0:
             return slot
+    return 0
 
 
 @lean

@@ -36,7 +36,7 @@ def make_groups(
         counts / source.rows,
         scale=values["noise_sd"].mean(axis=(0, 1)),
         offset=source.has_offset,
-        about_half=max(0.05, 1.5 / np.sqrt(rows)) if rows > 36 else 0.25,
+        about_half=np.clip(1 / np.sqrt(rows), 0.05, 0.25),
     )
     thinned = FeatureAlignment(alignment.slots[:, kept], alignment.flipped[:, kept])
     probability = _row_probabilities(z, thinned, rows)

@@ -13,6 +13,7 @@ from .table import Table
 
 _TOLERANCE = 0.01  # of a column's spread, which allows for a rounded total
 _ROWS = 5000
+_FINEST = 1e-10  # of a column's unit: a thousandth of this is still well above rounding error
 
 
 class Relation(NamedTuple):
@@ -61,6 +62,17 @@ class Relation(NamedTuple):
         return np.concatenate([kept, derived], axis=-1)[..., order]
 
 
+def fine_spread(distinct: np.ndarray, unit: float) -> float:
+    """A column's `unit`, or less if its sorted `distinct` values lie in narrow groups far apart.
+
+    The number of values times their median spacing is 2.3 standard deviations of a normal sample,
+    and is blind to the space between groups.
+    """
+    if len(distinct) < 2:
+        return unit
+    return float(np.clip(4 * len(distinct) * np.median(np.diff(distinct)), _FINEST * unit, unit))
+
+
 def find_relation(table: Table) -> Relation:
     """Find the columns that are linear functions of the others, in all complete rows.
 
@@ -69,7 +81,9 @@ def find_relation(table: Table) -> Relation:
     """
     columns = len(table.columns)
     complete = np.flatnonzero(~np.isnan(table.values).any(axis=1))
-    x = (table.values[complete[:: len(complete) // _ROWS + 1]] - table.center) / table.unit
+    x = table.values[complete[:: len(complete) // _ROWS + 1]] - table.center
+    unit = np.array([fine_spread(np.unique(x[:, d]), table.unit[d]) for d in range(columns)])
+    x /= unit
     x = x[(np.abs(x) < 10).all(axis=1)]
     distinct = np.unique(x[: 500 + 2 * columns], axis=0)
     if len(distinct) < columns + 20:
@@ -97,10 +111,10 @@ def find_relation(table: Table) -> Relation:
     slopes = np.linalg.lstsq(x[:, sources], x[:, derived])[0]
     slopes[np.abs(slopes) < 1e-6] = 0
     weights = np.zeros((columns, len(derived)))
-    weights[sources] = slopes * table.unit[derived] / table.unit[sources, None]
-    means = table.center + table.unit * mean
+    weights[sources] = slopes * unit[derived] / unit[sources, None]
+    means = table.center + unit * mean
     intercept = means[derived] - means @ weights
     misses = (table.values @ weights + intercept - table.values[:, derived])[complete]
-    if (np.abs(misses) > 10 * _TOLERANCE * table.unit[derived]).any():
+    if (np.abs(misses) > 10 * _TOLERANCE * unit[derived]).any():
         return Relation.identity(columns)
     return Relation(kept, np.array(derived), weights[kept], intercept)

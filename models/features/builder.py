@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from ..core import learned
-from ..data.redundancy import Relation, find_relation
+from ..data.redundancy import Relation, find_relation, fine_spread
 from ..data.table import Table, read_table
 from ..hyperpriors import LearnedGamma
 from ..memory import require_memory
@@ -20,7 +20,6 @@ from .likelihood import LinearGaussian, Loadings, Scale
 from .priors import BetaBernoulli, FeatureSticks, IndianBuffet, StickBreaking
 
 DEFAULT_SLOTS = 32
-_LARGEST_RATIO = 1e6
 
 
 @runtime_checkable
@@ -142,15 +141,16 @@ def latent_features(
         mass = LearnedGamma("alpha", 1, 1) if alpha is None else _given("alpha", alpha)
         z = prior.declare(mass)
 
+        lower, upper = (bound[kept] for bound in _noise_bounds(table, offset))
         if noise_sd is None:
-            lower, upper = (bound[kept] for bound in _noise_bounds(table, offset))
             bounds = (lower.min(), upper.max()) if shared else (lower, upper)
             sigma = Scale("noise_sd", *bounds, dims=None if shared else "measure")
         else:
             sigma = _given("noise_sd", noise_sd, None if shared else relation)
+            lower = getattr(sigma, 'data', lower)
 
         # Features are expected to be 8 noise units long or more. Else noise would show features.
-        ratios = (8 / math.sqrt(len(kept)), _LARGEST_RATIO, 1.0)
+        ratios = (8 / math.sqrt(len(kept)), np.clip(10 * np.max(upper / lower), 1e6, 1e30), 1.0)
         if not isinstance(loading_sd, str):
             spread = _given("loading_sd", loading_sd, relation, scalar=True)
         elif one_of("loading_sd", loading_sd, ["per-feature", "shared"]) == "shared":
@@ -175,9 +175,10 @@ def _noise_bounds(table: Table, offset: bool) -> tuple[np.ndarray, np.ndarray]:
 
     Below that step over √2π, features would gain by fitting rounded or tied values exactly.
     """
-    lower, upper = 1e-3 * table.unit, np.empty(len(table.unit))
+    lower, upper = np.empty((2, len(table.unit)))
     for d, column in enumerate(table.values.T):
         distinct = np.unique(column[~np.isnan(column)])
+        lower[d] = 1e-3 * fine_spread(distinct, table.unit[d])
         if len(distinct) > 1:
             lower[d] = max(lower[d], np.diff(distinct).min() / math.sqrt(2 * math.pi))
         upper[d] = np.ptp(distinct if offset else np.r_[distinct, 0])

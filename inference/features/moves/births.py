@@ -6,7 +6,7 @@ import numpy as np
 
 from ...numerics.jit import helper, lean
 from ..prior import Prior, accept_columns, birth_odds
-from ..state import State, is_seen, pick_empty, residual, tally_row
+from ..state import State, is_seen, pick_unshared, residual, tally_row
 
 
 @helper
@@ -24,7 +24,7 @@ def births_and_deaths(state: State, prior: Prior, attempts: int, rng: np.random.
         occupied += counts[k] > 0
         if counts[k] == 1:
             singles[size], owners[size] = k, 0
-            while not z[owners[size], k]:
+            while owners[size] < rows - 1 and not z[owners[size], k]:
                 owners[size] += 1
             size += 1
     for _ in range(attempts):
@@ -33,7 +33,8 @@ def births_and_deaths(state: State, prior: Prior, attempts: int, rng: np.random.
             continue
         place, change = (int(rng.random() * size), -1) if death else (size, 1)
         if not death:
-            singles[size], owners[size] = pick_empty(counts, z[0], rng), int(rng.random() * rows)
+            singles[size] = pick_unshared(counts, z[0], 0, rng)
+            owners[size] = int(rng.random() * rows)
         n, k = owners[place], singles[place]
         odds = rows * birth_odds(prior, occupied - death) / (size + 1 - death)
         log_ratio = change * (math.log(odds) + _log_gain(state, n, k, scratch[0], scratch[1]))
@@ -52,21 +53,22 @@ def _log_gain(state: State, n: int, slot: int, left: np.ndarray, variance: np.nd
     """The log-likelihood of row n with `slot` to itself, less that without.
 
     With the row's own loadings integrated out, what its shared features leave is normal, with the
-    variance of the noise plus that of those loadings. Both are written out, without `slot`'s.
+    variance of the noise plus that of those loadings. Both are written out, in units of the
+    noise and without `slot`'s.
     """
-    z, loadings, spread, columns = state.z, state.loadings, state.spread, len(left)
+    z, loadings, spread, noise = state.z, state.loadings, state.spread, state.noise
     residual(state.x, z, loadings, n, left)
-    for d in range(columns):
-        variance[d] = state.noise[d] ** 2
+    for d in range(len(left)):
+        left[d], variance[d] = left[d] / noise[d], 1.0
     for k in range(z.shape[1]):
         if z[n, k] and state.counts[k] == 1:
-            for d in range(columns):
-                left[d] += loadings[k, d]
-                variance[d] += spread[k, d] ** 2 * (k != slot)
+            for d in range(len(left)):
+                left[d] += loadings[k, d] / noise[d]
+                variance[d] += (spread[k, d] / noise[d]) ** 2 * (k != slot)
     gain, growth = 0.0, 1.0
-    for d in range(columns):
+    for d in range(len(left)):
         if is_seen(state, n, d):
-            more = spread[slot, d] ** 2
+            more = (spread[slot, d] / noise[d]) ** 2
             gain += left[d] ** 2 * more / (variance[d] * (variance[d] + more))
             growth *= 1 + more / variance[d]
             if growth > 1e100:
@@ -79,17 +81,15 @@ def _draw_own(
     state: State, n: int, left: np.ndarray, variance: np.ndarray, rng: np.random.Generator
 ) -> None:
     """Draw the loadings of row n's own features, one at a time, given what the others leave."""
-    z, counts, spread = state.z, state.counts, state.spread
+    z, counts, spread, noise = state.z, state.counts, state.spread, state.noise
     for k in range(z.shape[1]):
         if z[n, k] and counts[k] == 1:
-            for d in range(len(left)):
-                variance[d] = state.noise[d] ** 2
-            for later in range(k, z.shape[1]):
+            variance.fill(1.0)
+            for later in range(k + 1, z.shape[1]):
                 for d in range(len(left) * (z[n, later] and counts[later] == 1)):
-                    variance[d] += spread[later, d] ** 2
+                    variance[d] += (spread[later, d] / noise[d]) ** 2
             for d in range(len(left)):
-                seen = is_seen(state, n, d)
-                share = seen * min(spread[k, d] ** 2 / variance[d], 1.0)
-                deviation = spread[k, d] * math.sqrt(1 - share) * rng.standard_normal()
-                state.loadings[k, d] = share * left[d] + deviation
-                left[d] -= state.loadings[k, d]
+                weight = is_seen(state, n, d) / variance[d]
+                precision = weight + (noise[d] / spread[k, d]) ** 2
+                own = (weight * left[d] + math.sqrt(precision) * rng.standard_normal()) / precision
+                state.loadings[k, d], left[d] = own * noise[d], left[d] - own

@@ -14,7 +14,7 @@ from ...numerics import triangular as tri
 from ...numerics.jit import helper, inlined, lean
 from ...numerics.streams import accept
 from ..prior import Prior, accept_columns, birth_odds, cell_log_odds
-from ..state import State, gaps_of, is_seen, nonzero, pick_empty, tally_row
+from ..state import State, gaps_of, is_seen, nonzero, pick_unshared, tally_row
 from .loadings import whitened_system
 
 _REFRESH = 256  # rows between fresh factorisations, against the drift of the updates
@@ -56,7 +56,8 @@ def sweep_collapsed(state: State, prior: Prior, visits: int, rng: np.random.Gene
             # A feature of the row's own has its prior for a posterior, so it only adds variance.
             change = _propose_own(rng.random(), own, odds[0], odds[1])
             if change:
-                k, m = _pick_own(change, state.counts, state.z[n], rng), int(change > 0)
+                m = int(change > 0)
+                k = pick_unshared(state.counts, state.z[n], 1 - m, rng)
                 new_variance = max(
                     variance + change * (state.spread[k, 0] / state.noise[0]) ** 2, 1.0
                 )
@@ -113,17 +114,6 @@ def _propose_own(u: float, own: int, odds: float, odds_before: float) -> int:
     if 2 * u < 1 and 2 * u * (own + 1) < odds:
         return 1
     return -1 if 2 * u > 1 and 2 * (1 - u) * odds_before < own else 0
-
-
-@lean
-def _pick_own(change: int, counts: np.ndarray, z_row: np.ndarray, rng: np.random.Generator) -> int:
-    """The slot for a change to the features of a row that has been taken out of the counts."""
-    if change > 0:
-        return pick_empty(counts, z_row, rng)
-    while True:
-        slot = int(rng.random() * len(z_row))
-        if z_row[slot] and counts[slot] == 0:
-            return slot
 
 
 @inlined

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...numerics.jit import helper, inlined, lean
 from ..prior import Prior, accept_columns, birth_odds, log_weight
-from ..state import State, nonzero, pick_empty, residual, tally_row
+from ..state import STIFF, State, nonzero, pick_unshared, residual, tally_row
 
 ONLY_J, ONLY_K, BOTH = range(3)
 REALLOCATE, SPLIT, MERGE = range(3)
@@ -54,7 +54,7 @@ def complement(state: State, prior: Prior, rng: np.random.Generator) -> bool:
             everyone -= (other != j) * gram[offset, other] * state.loadings[other, d]
         old.sums[BOTH, d] = new.sums[ONLY_K, d] = holders / state.noise[d]
         old.sums[ONLY_K, d] = new.sums[BOTH, d] = (everyone - holders) / state.noise[d]
-    log_ratio = _evidence(state, new, False, rng) - _evidence(state, old, False, rng)
+    log_ratio = _log_evidence_ratio(state, new, old, rng)
     log_ratio += log_weight(prior, rows - m) - log_weight(prior, m)
     if not accept_columns(prior, log_ratio, (j, rows - m), (j, rows - m), rng):
         return False
@@ -92,7 +92,7 @@ def regroup(state: State, prior: Prior, move: int, budget: float, rng: np.random
     j = slots[place]
     k = slots[(place + 1 + int(rng.random() * (size - 1))) % size]
     if move == SPLIT:
-        k = pick_empty(counts, z[0], rng)
+        k = pick_unshared(counts, z[0], 0, rng)
     union = counts[j] + counts[k] - int(state.gram[j, k])
     if rng.random() * (union + len(z) / 64) > budget:
         return False
@@ -114,7 +114,7 @@ def regroup(state: State, prior: Prior, move: int, budget: float, rng: np.random
     if move in (SPLIT, MERGE):
         fewer = size - (move == MERGE)
         log_ratio += math.log(birth_odds(prior, fewer) / (fewer + 1)) * (1 if move == SPLIT else -1)
-    log_ratio += _evidence(state, new, False, rng) - _evidence(state, old, False, rng)
+    log_ratio += _log_evidence_ratio(state, new, old, rng)
     if not accept_columns(prior, log_ratio, (j, mj), (k, mk), rng):
         return False
 
@@ -169,6 +169,13 @@ def _covariance(counts: np.ndarray, ratio_j: float, ratio_k: float) -> tuple[flo
     j, k, both = counts[ONLY_J] + ratio_j**-2, counts[ONLY_K] + ratio_k**-2, counts[BOTH]
     determinant = j * k + both * (j + k)
     return (k + both) / determinant, -both / determinant, (j + both) / determinant
+
+
+@lean
+def _log_evidence_ratio(state: State, new: Pair, old: Pair, rng: np.random.Generator) -> float:
+    """Where rounding error would decide, it refuses the move, and likewise the move back."""
+    after, before = _evidence(state, new, False, rng), _evidence(state, old, False, rng)
+    return after - before if max(after, before) < 100 * STIFF else -math.inf
 
 
 @lean

@@ -14,7 +14,7 @@ from ...numerics.jit import helper
 from ...numerics.simd import WIDTH
 from ...numerics.streams import draw_key, uniform_at
 from ..prior import STICKS, Prior, beta_shapes, draw_log_odds, stick_log_odds
-from ..state import State, nonzero
+from ..state import STIFF, State, nonzero
 
 SAMPLE, CLIMB, HOLD = range(3)
 BLOCK = 2048  # rows that share one record of changes, whatever the number of threads
@@ -32,10 +32,10 @@ class Plan(NamedTuple):
     features : (K, 4)
         Each one's slot; the first row and the length of its frozen stretch, which wraps around;
         and the feature to flip together with it, or −1.
-    weights : (D + K + 2, K padded to whole lanes)
+    weights : (D + K + 3, K padded to whole lanes)
         The scores are a row's cells, its K bits and a 1, times the first D + K + 1 rows of this:
-        features lie along the lanes, so Z and X are read as they are stored. The last row is
-        the costs.
+        features lie along the lanes, so Z and X are read as they are stored. The last two
+        rows are the log odds and the costs.
     changes : (blocks, K + 2, K + 1 + D)
         What each block adds to [ZᵀZ, ZᵀX], with the offset after the features and ZᵀZ still to
         be added to its transpose. The last row ends with what it adds to the sums of squares.
@@ -63,7 +63,7 @@ def plan_sweep(
     slots = nonzero(state.counts, capacity)
     size = len(slots)
     features = np.zeros((size, 4), np.int64)
-    weights = np.zeros((columns + size + 2, -(-size // WIDTH) * WIDTH))
+    weights = np.zeros((columns + size + 3, -(-size // WIDTH) * WIDTH))
     weighted = np.empty(columns)
     for i in range(size, weights.shape[1]):
         weights[-1, i] = 1e9
@@ -80,7 +80,7 @@ def plan_sweep(
             log_odds = draw_log_odds(prior, m, rng)
         if mode == SAMPLE:
             n, length = start, 1
-            while not z[n, k]:
+            while length < rows and not z[n, k]:
                 n += -1 if backwards else 1
                 n += rows * ((n < 0) - (n == rows))
                 length += 1
@@ -92,15 +92,16 @@ def plan_sweep(
             for d in range(columns):
                 overlap += weighted[d] * loadings[other, d]
             weights[columns + j, i] = -overlap
-        weights[-2, i] += log_odds
-        weights[-1, i] = -0.5 * weights[columns + i, i]
+        weights[-3, i] += log_odds
+        weights[-2, i], weights[-1, i] = log_odds, -0.5 * weights[columns + i, i]
 
     # The sweep leaves the loadings alone, so they may choose the pairs.
     for i in range(size):
         features[i, PARTNER], best = -1, 0.0
         for j in range(size * pairs):
             cosine = abs(weights[columns + j, i]) / math.sqrt(4 * weights[-1, i] * weights[-1, j])
-            if j != i and cosine > _LIKE and (j > i or features[j, PARTNER] != i):
+            free = j > i or (j < i and features[j, PARTNER] != i)
+            if free and cosine > _LIKE and max(weights[-1, i], weights[-1, j]) < STIFF:
                 merit = cosine * (1 + uniform_at(key, -3 - i * size - j))
                 if merit > best:
                     features[i, PARTNER], best = j, merit

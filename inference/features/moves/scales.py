@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...numerics.jit import helper, lean
-from ..state import State, gaps_of, nonzero
+from ..state import STIFF, State, gaps_of, is_seen, nonzero, residual
 
 
 class Scales(NamedTuple):
@@ -51,14 +51,16 @@ def apply_scales(scales: Scales, noise: np.ndarray, spread: np.ndarray) -> None:
 
 
 @helper
-def draw_scales(state: State, scales: Scales, greedy: bool, rng: np.random.Generator) -> float:
+def draw_scales(
+    state: State, scales: Scales, errors: np.ndarray, greedy: bool, rng: np.random.Generator
+) -> float:
     """Draw the noise's scales, then the loadings', and return the observed cells' log-likelihood.
 
-    Gaps and the loadings of empty slots are integrated out, and the latter then drawn afresh.
+    `errors` are those of `squared_errors`. Gaps and the loadings of empty slots are integrated out,
+    and the latter then drawn afresh.
     """
     loadings, noise, spread = state.loadings, state.noise, state.spread
     slots, columns = nonzero(state.counts, len(state.counts)), len(noise)
-    errors = squared_errors(state, slots)
     # For each scale: how many normals it scales, and their sum of squares at its present value.
     # The last entry collects what has no learned scale.
     number, total = np.empty(len(scales.values)), np.empty(len(scales.values))
@@ -97,15 +99,20 @@ def draw_scales(state: State, scales: Scales, greedy: bool, rng: np.random.Gener
 
 
 @helper
-def squared_errors(state: State, slots: np.ndarray) -> np.ndarray:
-    """Each column's sum of squared residuals, over its observed cells."""
-    loadings, columns = state.loadings, len(state.noise)
-    errors, left = np.empty(columns), np.empty(columns)
+def squared_errors(state: State) -> np.ndarray:
+    """Each column's sum of squared residuals, over its observed cells.
+
+    It comes from the sums, unless it is so small a part of them that they have lost it.
+    """
+    loadings, slots = state.loadings, nonzero(state.counts, len(state.counts))
+    columns = len(state.noise)
+    errors, left, sizes = np.empty(columns), np.empty(columns), np.empty(columns)
     for d in range(columns):
-        errors[d] = state.squares[d]
+        errors[d] = sizes[d] = state.squares[d]
     for i, k in enumerate(slots):
         for d in range(columns):
             left[d] = state.gram[k, k] * loadings[k, d] - 2 * state.cross[k, d]
+            sizes[d] += state.gram[k, k] * state.spread[k, d] ** 2
         for j in slots[:i]:
             shared = 2 * state.gram[k, j]
             for d in range(columns):
@@ -113,8 +120,16 @@ def squared_errors(state: State, slots: np.ndarray) -> np.ndarray:
         for d in range(columns):
             errors[d] += loadings[k, d] * left[d]
     _discount_gaps(state, slots, np.empty(len(slots), np.uint64), errors)
+    lost = False
     for d in range(columns):
+        lost |= 100 * sizes[d] > STIFF * max(errors[d], state.noise[d] ** 2)
         errors[d] = max(errors[d], 0.0)
+    if lost:
+        errors.fill(0.0)
+        for n in range(len(state.x)):
+            residual(state.x, state.z, loadings, n, left)
+            for d in range(columns):
+                errors[d] += is_seen(state, n, d) * left[d] ** 2
     return errors
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ...numerics.jit import helper, inlined, lean
 from ...numerics.simd import WIDTH, if_less, load, splat, store, total
 from ...numerics.streams import normal_at, uniform_at
-from ..state import State, gaps_of
+from ..state import STIFF, State, gaps_of, is_seen
 from .plan import BLOCK, CLIMB, FIRST, HOLD, LENGTH, PARTNER, SLOT, Plan
 
 
@@ -24,6 +24,7 @@ class Work(NamedTuple):
     costs: np.ndarray  # (padded K,): those of a row with gaps
     moves: np.ndarray  # (2K or fewer, 2): each feature with itself, and then the pairs
     holding: np.ndarray  # (K + 1,): scratch, for a list of a row's features
+    stiff: bool  # whether a feature is so long that a gap's part cannot be taken out again
 
 
 class _Row(NamedTuple):
@@ -37,13 +38,14 @@ class _Row(NamedTuple):
 @helper
 def new_work(plan: Plan) -> Work:
     size, padded = len(plan.features), plan.weights.shape[1]
-    moves, count = np.empty((2 * size, 2), np.int64), size
+    moves, count, stiff = np.empty((2 * size, 2), np.int64), size, False
     for i in range(size):
+        stiff |= plan.weights[-1, i] > STIFF
         moves[i, 0] = moves[i, 1] = moves[count, 0] = i
         moves[count, 1] = plan.features[i, PARTNER]
         count += plan.features[i, PARTNER] >= 0
     held, scores = np.zeros((2, padded)), np.zeros((2, padded))
-    return Work(held, scores, np.empty(padded), moves[:count], np.empty(size + 1, np.int64))
+    return Work(held, scores, np.empty(padded), moves[:count], np.empty(size + 1, np.int64), stiff)
 
 
 @lean
@@ -56,10 +58,12 @@ def sweep_block(state: State, plan: Plan, work: Work, block: int) -> None:
             gaps = state.gap_columns[gaps_of(state, n)]
             costs = work.costs if len(gaps) else plan.weights[-1]
             row = _Row(n, work.held[n - first], work.scores[n - first], costs, gaps)
-            if len(gaps):
+            if len(gaps) and work.stiff:
+                _score_cells(state, plan, row)
+            elif len(gaps):
                 _discount_gaps(state, plan, row)
             if plan.mode != HOLD and _may_flip(state, plan, work.moves, row):
-                _offer_flips(state, plan, work.moves, row, changes)
+                _offer_flips(state, plan, work, row, changes)
             if len(gaps):
                 _draw_gaps(state, plan, row, work.holding, changes)
 
@@ -104,6 +108,19 @@ def _discount_gaps(state: State, plan: Plan, row: _Row) -> None:
             store(row.costs, lane, load(row.costs, lane) - weight * weight * half)
 
 
+@lean
+def _score_cells(state: State, plan: Plan, row: _Row) -> None:
+    """Work out the row's scores and costs afresh, from its observed cells."""
+    for i in range(len(row.held)):
+        row.scores[i], row.costs[i] = plan.weights[-2, i], 0.0
+    for d in range(len(state.noise)):
+        if is_seen(state, row.n, d):
+            left = _residual(state, plan, row, d)
+            for i in range(len(plan.features)):
+                row.scores[i] += plan.weights[d, i] * left
+                row.costs[i] += 0.5 * (plan.weights[d, i] * state.noise[d]) ** 2
+
+
 @inlined
 def _may_flip(state: State, plan: Plan, moves: np.ndarray, row: _Row) -> bool:
     """Most rows are certain, and one uniform against a bound on any flip's chance settles them."""
@@ -118,11 +135,9 @@ def _may_flip(state: State, plan: Plan, moves: np.ndarray, row: _Row) -> bool:
 
 
 @inlined
-def _offer_flips(
-    state: State, plan: Plan, moves: np.ndarray, row: _Row, changes: np.ndarray
-) -> None:
+def _offer_flips(state: State, plan: Plan, work: Work, row: _Row, changes: np.ndarray) -> None:
     """Offer a row each single flip, and then each pair."""
-    u = _uniform(state, plan, row, 0)
+    u, moves = _uniform(state, plan, row, 0), work.moves
     for move in range(len(moves)):
         i, j = moves[move, 0], moves[move, 1]
         gain = _gain(state, plan, row, i, j)
@@ -135,6 +150,8 @@ def _offer_flips(
         u = _uniform(state, plan, row, 1 + move)
         for turn in range(1 + (j != i)):
             _flip(state, plan, row, j if turn else i, changes)
+        if len(row.gaps) and work.stiff:
+            _score_cells(state, plan, row)
 
 
 @inlined
