@@ -18,7 +18,8 @@ from .models.families.gaussian.factors import InverseWishartFactors, WishartScal
 from .models.families.gaussian.means import ConjugateMeans, IndependentMeans
 from .models.families.gaussian.priors import ComponentPrior
 from .models.features import buffet
-from .models.features.builder import IBP, latent_features
+from .models.features.builder import latent_features
+from .models.features.laws import IBP
 from .models.features.likelihood import LinearGaussian, Loadings, Scale
 from .models.features.priors import BetaBernoulli, FeatureSticks, IndianBuffet, StickBreaking
 from .models.hyperpriors import LearnedGamma, LearnedLogNormal

@@ -1,29 +1,51 @@
 """One call from a table to its latent features."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Variable
 
-from ..models.data.table import Table
-from ..models.features.builder import DEFAULT_SLOTS, latent_features
-from .engines.dask.features import ShardedFeatureGibbs
-from .engines.dask.shards import is_distributed
-from .engines.sampling import Sampling, split_options, with_room
-from .features.prior import PROCESS
-from .fitting import deliver, open_table
+from ..models.features.builder import DEFAULT_SLOTS, feature_spec
+from ..models.features.laws import IBP, LAWS, FeaturePrior
+from ..models.features.spec import FeatureSpec
+from ..models.memory import require_memory
+from ..models.spec import tensors
+from .engines.dask.features import ShardedFeatureChain, refuse_over_shards
+from .engines.fitting import deliver, open_table, with_room
+from .engines.local import run_chains
+from .engines.options import Sampling
+from .features.chain import FeatureChain
+from .features.records import kept_every
 from .results.feature_groups import make_groups
-from .results.feature_records import Recorded, kept_every, record_features, require_room
-from .results.feature_source import Source
 from .results.features import FeatureFit
 from .steps.features import FeatureGibbs
+from .steps.with_nuts import ChainWithNuts
 
 _MOST_SLOTS = 864
 
 
 def fit_features(
-    table: Any, *, sampler: str = "auto", keep_assignments: bool = False, **options: Any
+    table: Any,
+    *,
+    prior: str | FeaturePrior | None = None,
+    max_features: int | None = None,
+    offset: bool = True,
+    noise: str = "per-column",
+    alpha: Any = None,
+    noise_sd: Any = None,
+    loading_sd: Any = None,
+    sampler: str = "auto",
+    keep_assignments: bool = False,
+    draws: int = 1000,
+    tune: int | None = None,
+    chains: int = 4,
+    cores: int | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    mp_ctx: Any = None,
+    client: Any = None,
+    target_accept: float | None = None,
 ) -> FeatureFit:
     """Find how many binary features a table has, which rows hold each, and what each adds.
 
@@ -31,17 +53,17 @@ def fit_features(
     ----------
     table : array or frame
         One row an observation. NaN means missing.
+    prior, max_features, offset, noise, alpha, noise_sd, loading_sd
+        As in `latent_features`. Left alone, `max_features` grows until it does not bind. The
+        default prior is "ibp", or for a Dask collection "beta-bernoulli" with room to spare.
     sampler : {"auto", "collapsed", "uncollapsed"}
         How the rows are swept: see `FeatureGibbs`.
     keep_assignments : bool
         Whether to keep every draw of Z, aligned, as `idata.posterior["assignments"]`.
-    **options
-        Those of `latent_features`, and `draws`, `tune`, `chains`, `cores`, `random_seed`,
-        `progressbar` and `mp_ctx` as in `pm.sample`. Left alone, `max_features` grows until it
-        does not bind. Cores that no chain needs become threads. `client`, a
-        `dask.distributed.Client`, runs the chains on its workers; or, if the table is a Dask
-        collection, leaves its rows there. The prior is then a truncation, by default
-        "beta-bernoulli" with room to spare for the features of a sample of the rows.
+    draws, tune, chains, cores, random_seed, progressbar, mp_ctx, target_accept
+        As in `pm.sample`. Cores that no chain needs become threads.
+    client : dask.distributed.Client, optional
+        Runs the chains on its workers; or, if the table is a Dask collection, leaves it there.
 
     Examples
     --------
@@ -50,60 +72,64 @@ def fit_features(
     >>> fit_features(x, draws=200, random_seed=0, progressbar=False).n_features
     2
     """
-    building, sampling = split_options(options, latent_features, ("sampler", "keep_assignments"))
-    cap = building.pop("max_features", None)
-    if is_distributed(table):
-        _refuse_over_shards(sampler, keep_assignments)
+    sampling = Sampling(
+        draws, tune, chains, cores, random_seed, progressbar, mp_ctx, client, target_accept
+    )
     rows, shards, sampling = open_table(table, sampling)
-    if shards is not None:
-        building.setdefault("prior", "beta-bernoulli")
-        cap = _truncation(rows, building, sampling) if cap is None else cap
+    if prior is None:
+        prior = "beta-bernoulli" if shards else "ibp"
+    options = offset, noise, alpha, noise_sd, loading_sd, shards.extremes if shards else None
+    describe = lambda slots: feature_spec(rows, prior, slots, *options)  # noqa: E731
+    if shards:
+        refuse_over_shards(describe(1), sampler, keep_assignments)
+        max_features = max_features or _truncation(describe, sampling)
     sampling, threads = sampling.share_cores(rows.values.size)
     length, columns = rows.values.shape
-    every = 1 if keep_assignments else kept_every(sampling.draws, length)
+    every = 1 if keep_assignments else kept_every(draws, length)
     # On a small table, sweeps cost less than handling a draw, and features are less certain.
     sweeps = int(np.clip(400_000 / (length * (30 + columns)), 1, 8))
+    how: dict[str, Any] = {"sampler": sampler, "sweeps": sweeps, "threads": threads}
 
-    def run(slots: int, may_grow: bool) -> tuple[Source, Recorded]:
-        source = Source(latent_features(rows, max_features=slots, **building))
-        require_room(source, sampling, every, keep_assignments)
-        if shards is None:
-            step = FeatureGibbs(model=source.model, sampler=sampler, sweeps=sweeps, threads=threads)
+    def run(slots: int, may_grow: bool) -> Callable[[], FeatureFit]:
+        spec = describe(slots)
+        # Half of the slots are taken to be in use.
+        each = slots * (12 * columns + length * (keep_assignments / 2 + 1 / 8 / every)) + 4000
+        remedy = f"Ask for fewer draws{', or leave out keep_assignments' * keep_assignments}."
+        require_memory(chains * draws * each, "Storing the draws", remedy)
+        chain: Any
+        own: Any  # the part of it that is ours
+        others: list[str] = []
+        if shards:
+            chain = own = ShardedFeatureChain(spec, shards)
+        elif tensors(spec) or type(spec.z.prior) not in LAWS.values():
+            step = FeatureGibbs(model=(model := spec.build(rows)), **how)
+            own, step.advise = step.chain, False
+            others = [rv.name for rv in model.free_RVs if model.rvs_to_values[rv] not in step.vars]
+            chain = ChainWithNuts(model, step, target_accept) if others else own
         else:
-            source.rows = int(shards.sizes.sum())
-            step = ShardedFeatureGibbs(source.model, shards, source.relation.kept, every)
-        may_grow = may_grow and source.kind == PROCESS and slots < _MOST_SLOTS
-        return source, record_features(source, step, sampling, every, may_grow)
+            chain = own = FeatureChain(spec, **how)
+        own.every, own.may_grow = every, may_grow and slots < _MOST_SLOTS
+        records, notes = run_chains(chain, sampling)
 
-    source, recorded = with_room(run, cap, DEFAULT_SLOTS)
-    fit = FeatureFit.from_groups(rows, *make_groups(source, recorded, keep_assignments))
-    return deliver(fit, shards, "max_features")
+        def assemble() -> FeatureFit:
+            groups, more = make_groups(own.spec, rows, records, every, keep_assignments, others)
+            return FeatureFit.from_groups(rows, groups, notes + more, spec)
 
+        return assemble
 
-def _refuse_over_shards(sampler: str, keep_assignments: bool) -> None:
-    if keep_assignments:
-        raise ValueError(
-            "keep_assignments cannot go with a Dask collection, whose Z stays on the workers. "
-            "Use the fit's probabilities."
-        )
-    if sampler not in ("auto", "uncollapsed"):
-        raise ValueError(
-            f'sampler={sampler!r} cannot be exact over shards. Use "auto" or "uncollapsed".'
-        )
+    return deliver(with_room(run, max_features, DEFAULT_SLOTS), shards)
 
 
-def _truncation(sample: Table, building: dict[str, Any], sampling: Sampling) -> int:
+def _truncation(describe: Callable[[int], FeatureSpec], sampling: Sampling) -> int:
     """Slots for the features that the search finds in a sample, and half as many again or more."""
-    once = replace(sampling, draws=1, tune=1, chains=1, progressbar=False)
-    # These hyperpriors would bring in NUTS, and are refused later.
-    options = {name: each for name, each in building.items() if not isinstance(each, Variable)}
-    options["prior"] = "ibp"
 
     def count(slots: int, _: bool) -> int:
-        source = Source(latent_features(sample, max_features=slots, **options))
-        step = FeatureGibbs(model=source.model)
-        found = record_features(source, step, once, every=1, may_grow=slots < _MOST_SLOTS)
-        return int(np.count_nonzero(found.counts))
+        spec = describe(slots)
+        chain = FeatureChain(replace(spec, z=replace(spec.z, prior=IBP())))
+        chain.may_grow = slots < _MOST_SLOTS
+        once = replace(sampling, draws=1, tune=1, chains=1, progressbar=False)
+        [[draw]] = run_chains(chain, once)[0]
+        return len(draw[0]["counts"])
 
     found = with_room(count, None, DEFAULT_SLOTS)
     return found + max(8, found // 2)

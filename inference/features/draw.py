@@ -6,18 +6,19 @@ import numpy as np
 
 from ..numerics.jit import kernel
 from ..numerics.streams import Stream
+from .links.identity import log_likelihood, squared_errors
 from .moves.births import births_and_deaths
 from .moves.collapsed import sweep_collapsed
 from .moves.columns import MERGE, REALLOCATE, SPLIT, complement, regroup
 from .moves.loadings import draw_loadings
 from .moves.plan import SAMPLE, Plan, apply_changes, plan_sweep
-from .moves.scales import Scales, apply_scales, draw_scales, squared_errors
+from .moves.scales import Scales, apply_scales, draw_scales
 from .moves.uncollapsed import new_work, sweep_block
-from .prior import Prior
-from .state import State, tally_row
+from .prior import ColumnPrior
+from .state import FeatureState, tally_row
 
 
-class Moves(NamedTuple):
+class FeatureMoves(NamedTuple):
     """How often a draw makes each move.
 
     Attributes
@@ -43,7 +44,12 @@ class Moves(NamedTuple):
 
 @kernel
 def before_sweep(
-    state: State, scales: Scales, moves: Moves, prior: Prior, mode: int, stream: Stream
+    state: FeatureState,
+    scales: Scales,
+    moves: FeatureMoves,
+    prior: ColumnPrior,
+    mode: int,
+    stream: Stream,
 ) -> tuple:
     """Returns the fields of a `Plan`, as a plain tuple, which is cheaper to hand to Python."""
     apply_scales(scales, state.noise, state.spread)
@@ -53,19 +59,21 @@ def before_sweep(
 
 
 @kernel
-def sweep_blocks(state: State, plan: tuple, first: int, last: int) -> None:
+def sweep_blocks(state: FeatureState, plan: tuple, first: int, last: int) -> None:
     work = new_work(Plan(*plan))
     for block in range(first, last):
         sweep_block(state, Plan(*plan), work, block)
 
 
 @kernel
-def after_sweep(state: State, plan: tuple) -> None:
+def after_sweep(state: FeatureState, plan: tuple) -> None:
     apply_changes(state, Plan(*plan))
 
 
 @kernel
-def move_columns(state: State, moves: Moves, prior: Prior, stream: Stream) -> None:
+def move_columns(
+    state: FeatureState, moves: FeatureMoves, prior: ColumnPrior, stream: Stream
+) -> None:
     rng = stream.rng
     if state.counts[-1] and rng.random() < moves.complement:
         complement(state, prior, rng)
@@ -76,37 +84,41 @@ def move_columns(state: State, moves: Moves, prior: Prior, stream: Stream) -> No
 
 
 @kernel
-def move_collapsed(state: State, moves: Moves, prior: Prior, stream: Stream) -> None:
+def move_collapsed(
+    state: FeatureState, moves: FeatureMoves, prior: ColumnPrior, stream: Stream
+) -> None:
     sweep_collapsed(state, prior, moves.collapsed, stream.rng)
 
 
 @kernel
 def draw_parameters(
-    state: State, scales: Scales, greedy: bool, stream: Stream
+    state: FeatureState, scales: Scales, greedy: bool, stream: Stream
 ) -> tuple[float, float]:
     """Draw the loadings and scales given Z or, if `greedy`, move them towards their mode.
 
     Returns the log-likelihood and, at the mode, what must be added to it to give log p(X | Z).
     """
     penalty = draw_loadings(state, scales.observed, greedy, stream.rng)
-    return draw_scales(state, scales, squared_errors(state), greedy, stream.rng), penalty
+    errors = squared_errors(state)
+    draw_scales(state, scales, errors, greedy, stream.rng)
+    return log_likelihood(errors, state.noise, scales.observed), penalty
 
 
 @kernel
-def draw_from_sums(state: State, scales: Scales, errors: np.ndarray, stream: Stream) -> None:
+def draw_from_sums(state: FeatureState, scales: Scales, errors: np.ndarray, stream: Stream) -> None:
     """Draw the scales, given the present loadings' `errors`, and then the loadings."""
     draw_scales(state, scales, errors, False, stream.rng)
     draw_loadings(state, scales.observed, False, stream.rng)
 
 
 @kernel
-def residual_squares(state: State) -> np.ndarray:
+def residual_squares(state: FeatureState) -> np.ndarray:
     """Each column's sum of squared residuals, over its observed cells."""
     return squared_errors(state)
 
 
 @kernel
-def recount(state: State, scales: Scales) -> None:
+def recount(state: FeatureState, scales: Scales) -> None:
     """Derive everything in the state from Z, the data and the scales."""
     apply_scales(scales, state.noise, state.spread)
     state.counts[:-1].fill(0)

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.jit import helper, inlined, kernel, lean
+from ..numerics.jit import helper, inlined, lean
 
 # A squared length, in units of the noise, beyond which a difference of two such squares keeps too
 # few digits. Where a feature is longer, kernels take slower routes that never form its square.
 STIFF = 1e11
 
 
-class State(NamedTuple):
+class FeatureState(NamedTuple):
     """N rows, D columns and M slots. The offset is slot M: a feature that every row holds.
 
     Attributes
@@ -47,14 +47,20 @@ class State(NamedTuple):
     cross: np.ndarray
     squares: np.ndarray
 
+    def rows(self, which: np.ndarray | slice) -> np.ndarray:
+        """Some rows of `x`, with NaN in their gaps."""
+        return (
+            np.where(self.seen[which], self.x[which], np.nan) if len(self.seen) else self.x[which]
+        )
 
-def new_state(x: np.ndarray, slots: int, offset: bool) -> State:
+
+def new_state(x: np.ndarray, slots: int, offset: bool) -> FeatureState:
     """A state with no features. NaN is a gap, and only if there are any is `x` copied."""
     rows, columns = x.shape
     gaps = np.isnan(x)
     counts = np.zeros(slots + 1, np.int64)
     counts[slots] = rows * offset
-    return State(
+    return FeatureState(
         np.where(gaps, 0.0, x) if gaps.any() else x,
         ~gaps if gaps.any() else np.empty((0, columns), bool),
         np.r_[0, gaps.sum(axis=1).cumsum()],
@@ -70,31 +76,13 @@ def new_state(x: np.ndarray, slots: int, offset: bool) -> State:
     )
 
 
-@kernel
-def count_holders(z: np.ndarray, counts: np.ndarray) -> None:
-    """Write the column sums of `z` at the start of `counts`."""
-    rows, slots = z.shape
-    # Bytes add 64 at a time, and 100 rows cannot overflow them.
-    partial = np.empty(slots, np.int8)
-    for k in range(slots):
-        counts[k] = 0
-    for first in range(0, rows, 100):
-        for k in range(slots):
-            partial[k] = 0
-        for n in range(first, min(first + 100, rows)):
-            for k in range(slots):
-                partial[k] += z[n, k]
-        for k in range(slots):
-            counts[k] += partial[k]
-
-
 @inlined
-def is_seen(state: State, n: int, d: int) -> bool:
+def is_seen(state: FeatureState, n: int, d: int) -> bool:
     return len(state.seen) == 0 or state.seen[n, d]
 
 
 @inlined
-def gaps_of(state: State, n: int) -> slice:
+def gaps_of(state: FeatureState, n: int) -> slice:
     """Row n's part of `gap_columns`."""
     return slice(state.gap_starts[n], state.gap_starts[n + 1])
 
@@ -137,7 +125,7 @@ def residual(x: np.ndarray, z: np.ndarray, loadings: np.ndarray, n: int, out: np
 
 
 @lean
-def tally_row(state: State, n: int, sign: int, held: np.ndarray) -> None:
+def tally_row(state: FeatureState, n: int, sign: int, held: np.ndarray) -> None:
     """Add row n to the counts and sums (`sign` 1), or take it out (−1). `held` is scratch."""
     x, z, gram, cross = state.x, state.z, state.gram, state.cross
     size = 0

@@ -1,166 +1,178 @@
 """How a feature model's draws are laid out in the groups of a fit's idata."""
 
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import gammaln
 
+from ...models.data.table import Table
 from ...models.features import buffet
+from ...models.features.spec import FeatureSpec
+from ...models.spec import Learned
 from ..diagnostics.feature_alignment import FeatureAlignment, align_features
-from ..features.prior import FINITE, PROCESS
-from ..steps.values import by_draw
-from .feature_records import Recorded
-from .feature_source import Source
-
-type Values = dict[str, np.ndarray]
+from ..draws import Draw, Draws
+from .notes import Note
 
 _SAMPLE, _STATE = ("chain", "draw"), ("chain", "state")
-_BY_COLUMN = ("offset", "noise_sd", "own_sd")
 
 
 def make_groups(
-    source: Source, recorded: Recorded, keep_assignments: bool
-) -> tuple[dict[str, xr.Dataset], list[str]]:
-    """Align the draws, and return the fit's groups and its notes."""
-    counts, loadings, z, kept, variables, loglik = recorded
-    shape, rows, relation = loglik.shape, len(source.table.values), source.relation
-    values = {
-        name: by_draw(source.model, expression, variables, shape) + 0.0
-        for name, expression in source.expressions.items()
-    }
-    for name in _BY_COLUMN:
-        values[name] = np.broadcast_to(values[name], (*shape, len(relation.kept))).copy()
-    alignment = align_features(
-        loadings,
-        counts / source.rows,
-        scale=values["noise_sd"].mean(axis=(0, 1)),
-        offset=source.has_offset,
-        about_half=np.clip(1 / np.sqrt(rows), 0.05, 0.25),
-    )
-    thinned = FeatureAlignment(alignment.slots[:, kept], alignment.flipped[:, kept])
-    probability = _row_probabilities(z, thinned, rows)
+    spec: FeatureSpec,
+    table: Table,
+    chains: Sequence[Sequence[Draw]],
+    every: int,
+    keep_assignments: bool,
+    others: Collection[str],
+) -> tuple[dict[str, xr.Dataset], list[Note]]:
+    """Align the draws, of which one in `every` is whole. Return the fit's groups and its notes.
+
+    `others` names the variables that other steps drew.
+    """
+    draws, kept = Draws.gather(chains), Draws.gather([chain[::every] for chain in chains])
+    rows, length, relation = int(spec.z.rows), len(table.values), spec.relation
+    loadings, frequencies = draws.padded("loadings"), draws.padded("counts") / rows
+    noise = draws.whole["noise_sd"].mean(axis=(0, 1))
+    has_offset = spec.offset is not None or _varies(draws.whole["offset"])
+    # About half is within two standard errors of it.
+    options = {"scale": noise, "offset": has_offset, "about_half": np.clip(rows**-0.5, 0.05, 0.1)}
+    alignment = align_features(_steadied(draws), frequencies, **options)
+    thinned = FeatureAlignment(alignment.slots[:, ::every], alignment.flipped[:, ::every])
+    probability = _row_probabilities(z := kept.padded("z"), thinned, length)
     # The point estimate that expects the fewest wrong cells has no other features.
     real = (probability > 0.5).any(axis=0)
+    if rows > length:  # the holders of a lasting feature, too long for noise, may be unsampled
+        white = alignment.loadings(loadings).mean(axis=(0, 1)) / noise
+        long = np.vecdot(white, white) > 2 * (white.shape[1] + np.log(rows))
+        real |= long & (alignment.presence.min(axis=0) > 0.9)
     alignment, thinned = alignment.select(real), thinned.select(real)
 
-    posterior = _posterior(source, recorded, values, alignment)
+    whole, measures = draws.whole, (*_SAMPLE, "measure")
+    loglik, offset, noise, alpha = (
+        whole[name] for name in ("loglik", "offset", "noise_sd", "alpha")
+    )
+    posterior: dict[str, Any] = {
+        "loadings": (
+            (*_SAMPLE, "feature", "measure"),
+            relation.of_effects(alignment.loadings(loadings)),
+        ),
+        "frequency": ((*_SAMPLE, "feature"), alignment.frequencies(frequencies)),
+    }
+    if has_offset:
+        posterior["offset"] = (
+            measures,
+            relation.of_rows(alignment.offset(offset, loadings, frequencies)),
+        )
+    if spec.noise.scale or _varies(noise):
+        posterior["noise_sd"] = (
+            (_SAMPLE, noise)
+            if spec.shared_noise
+            else (measures, relation.of_noise(_by_column(spec, noise)))
+        )
+    if isinstance(spec.z.alpha, Learned) or _varies(alpha):
+        posterior["alpha"] = _SAMPLE, alpha
+    posterior["n_features"] = _SAMPLE, draws.sizes
+    for name in others:
+        dims = (*_SAMPLE, *(f"{name}_{i}" for i in range(whole[name].ndim - 2)))
+        posterior.setdefault(name, (dims, whole[name]))
     if keep_assignments:
-        posterior["assignments"] = ((*_SAMPLE, "row", "feature"), _unpack(z, thinned, rows))
-    coords = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
+        posterior["assignments"] = (*_SAMPLE, "row", "feature"), _unpack(z, thinned, length)
+
+    coords = {name: np.arange(size) for name, size in zip(_SAMPLE, loglik.shape, strict=True)}
     estimate = {
         "probability": (("row", "feature"), probability[:, real]),
         "presence": (("chain", "feature"), alignment.presence),
     }
-    derivation = {
-        "kept": ("source", relation.kept),
-        "derived": ("target", relation.derived),
-        "weights": (("source", "target"), relation.weights),
-        "intercept": ("target", relation.intercept),
-    }
-    own_coords = {"feature": np.arange(real.sum()), "measure": source.table.names}
+    axes = "source", "target", ("source", "target"), "target"
+    own_coords = {"feature": np.arange(real.sum()), "measure": table.names}
     groups = {
         "posterior": xr.Dataset(posterior, coords | own_coords),
         "estimate": xr.Dataset(estimate),
-        "states": _states(source, recorded, values, thinned),
-        "relation": xr.Dataset(derivation),
+        "states": _states(spec, kept, z, thinned),
+        "relation": xr.Dataset(
+            dict(zip(relation._fields, zip(axes, relation, strict=True), strict=True))
+        ),
         "sample_stats": xr.Dataset({"loglik": (_SAMPLE, loglik)}, coords),
     }
-    full = np.mean(np.count_nonzero(counts, axis=2) == source.slots)
-    return groups, _notes(source, values["alpha"].mean(), full)
+    return groups, [*_notes(spec, table, draws, kept)]
 
 
-def _posterior(
-    source: Source, recorded: Recorded, values: Values, alignment: FeatureAlignment
-) -> dict[str, Any]:
-    counts, loadings, relation = recorded.counts, recorded.loadings, source.relation
-    frequencies, aligned = counts / source.rows, relation.of_effects(alignment.loadings(loadings))
-    posterior: dict[str, Any] = {
-        "loadings": ((*_SAMPLE, "feature", "measure"), aligned),
-        "frequency": ((*_SAMPLE, "feature"), alignment.frequencies(frequencies)),
-    }
-    if source.has_offset:
-        offset = alignment.offset(values["offset"], loadings, frequencies)
-        posterior["offset"] = ((*_SAMPLE, "measure"), relation.of_rows(offset))
-    if "noise_sd" in source.learned:
-        noise = values["noise_sd"]
-        posterior["noise_sd"] = (
-            (_SAMPLE, noise[..., 0])
-            if source.noise_is_shared
-            else ((*_SAMPLE, "measure"), relation.of_noise(noise))
-        )
-    if "alpha" in source.learned:
-        posterior["alpha"] = (_SAMPLE, values["alpha"])
-    posterior["n_features"] = (_SAMPLE, np.count_nonzero(counts, axis=2))
-    for rv in source.reported:
-        dims = (*_SAMPLE, *(f"{rv.name}_{i}" for i in range(rv.ndim)))
-        posterior.setdefault(rv.name, (dims, recorded.variables[rv.name]))
-    return posterior
+def _varies(values: np.ndarray) -> bool:
+    return bool(np.any(values != values[0, 0]))
 
 
-def _states(
-    source: Source, recorded: Recorded, values: Values, thinned: FeatureAlignment
-) -> xr.Dataset:
+def _by_column(spec: FeatureSpec, values: np.ndarray) -> np.ndarray:
+    return values.reshape(*values.shape[:2], -1) + np.zeros(len(spec.relation.kept))
+
+
+def _steadied(draws: Draws) -> np.ndarray:
+    """Loadings to align by: mostly their mean over the draws in which the same rows hold them.
+
+    Those of a few rows in many columns are largely noise, and two draws of them are not alike.
+    """
+    loadings = draws.parts["loadings"]
+    if "marks" in draws.parts:
+        _, group, sizes = np.unique(draws.parts["marks"], return_inverse=True, return_counts=True)
+        np.add.at(sums := np.zeros((len(sizes), loadings.shape[1])), group, loadings)
+        loadings = 0.9 * (sums / sizes[:, None])[group] + 0.1 * loadings
+    return replace(draws, parts={"loadings": loadings}).padded("loadings")
+
+
+def _states(spec: FeatureSpec, kept: Draws, z: np.ndarray, thinned: FeatureAlignment) -> xr.Dataset:
     """The draws that have Z, whole and unaligned, for prediction."""
-    counts, kept = recorded.counts, recorded.kept
     states = {
-        "loadings": ((*_STATE, "slot", "source"), recorded.loadings[:, kept]),
-        "counts": ((*_STATE, "slot"), counts[:, kept]),
-        "z": ((*_STATE, "slot", "byte"), recorded.z),
+        "loadings": ((*_STATE, "slot", "source"), kept.padded("loadings")),
+        "counts": ((*_STATE, "slot"), kept.padded("counts")),
+        "z": ((*_STATE, "slot", "byte"), z),
         "slots": ((*_STATE, "feature"), thinned.slots),
         "flipped": ((*_STATE, "feature"), thinned.flipped.astype(np.int8)),
-        "own_ratio": ((*_STATE, "bound"), values["own_ratio"][:, kept]),
-        **{name: ((*_STATE, "source"), values[name][:, kept]) for name in _BY_COLUMN},
+        "own_ratio": ((*_STATE, "bound"), kept.whole["own_ratio"]),
     }
-    prior = _new_row_prior(source, values, np.count_nonzero(counts, axis=2))
-    scalars = {name: (_STATE, value[:, kept]) for name, value in prior.items()}
-    return xr.Dataset({**states, **scalars}, attrs={"rows": source.rows})
+    for name in ("offset", "noise_sd", "own_sd"):
+        states[name] = (*_STATE, "source"), _by_column(spec, kept.whole[name])
+    scalars = {name: (_STATE, kept.whole[name]) for name in ("a", "b", "new_rate", "left_out_rate")}
+    return xr.Dataset({**states, **scalars}, attrs={"rows": int(spec.z.rows)})
 
 
-def _new_row_prior(source: Source, values: Values, occupied: np.ndarray) -> dict[str, np.ndarray]:
-    """Given n rows, of which m hold a feature, another holds it with odds (m + a)/(n − m + b).
-
-    It also has a Poisson number of its own, whose mean is given for n = N and n = N − 1.
-    """
-    alpha, c, discount = values["alpha"], values["concentration"], values["discount"]
-    a = alpha / source.slots if source.kind == FINITE else -discount
-    prior = {"a": a, "b": c + discount}
-    for name, n in (("new", source.rows), ("left_out", source.rows - 1)):
-        if source.kind == FINITE:
-            rate = (source.slots - occupied) * a / (n + 1 + a)
-        else:
-            rate = alpha * np.exp(
-                gammaln(1 + c)
-                - gammaln(c + discount)
-                + gammaln(n + c + discount)
-                - gammaln(n + 1 + c)
-            )
-        prior[f"{name}_rate"] = rate * (1 - values["last_stick"]) ** (n + 1)
-    return prior
-
-
-def _notes(source: Source, alpha: float, full: float) -> list[str]:
-    notes = []
-    if derived := source.relation.derived.tolist():
-        names = ", ".join(repr(source.table.columns[d]) for d in derived)
-        notes.append(
-            f"Other columns determine column {names}, so it is worked out from them, and "
-            "densities leave it out."
+def _notes(spec: FeatureSpec, table: Table, draws: Draws, kept: Draws) -> Iterator[Note]:
+    prior, slots, alpha = spec.z.prior, int(spec.z.slots), draws.whole["alpha"].mean()
+    if derived := [repr(table.columns[d]) for d in spec.relation.derived]:
+        yield Note(
+            f"Other columns determine column {', '.join(derived)}, so it is worked out from them, "
+            "and densities leave it out.",
+            "columns",
         )
-    if source.kind != PROCESS:
-        name = "beta-bernoulli" if source.kind == FINITE else "stick-breaking"
-        error = buffet.truncation_error(source.rows, alpha, source.slots, name)
+    if prior.truncated:
+        error = buffet.truncation_error(int(spec.z.rows), alpha, slots, prior.name)
         gap = "far from" if error > 0.5 else f"within {error:.2g} of"
-        notes.append(
-            f"Truncated at {source.slots} features, the prior is {gap} the exact process in "
-            f"total variation, at alpha = {alpha:.2g}."
+        yield Note(
+            f"Truncated at {slots} features, the prior is {gap} the exact process in total "
+            f"variation, at alpha = {alpha:.2g}.",
+            "truncation",
         )
-    if full > (0 if source.kind == PROCESS else 0.05):
-        notes.append(
-            f"All {source.slots} slots were in use in {full:.0%} of the draws, which limits the "
-            "posterior: raise `max_features`."
+    if (full := np.mean(draws.sizes == slots)) > 0.05 * prior.truncated:
+        yield Note(
+            f"All {slots} slots were in use in {full:.0%} of the draws, which limits the "
+            "posterior: raise `max_features`.",
+            "cap",
         )
-    return notes
+    bound = spec.relation.kept[
+        _by_column(spec, kept.whole["noise_at_bound"]).mean(axis=(0, 1)) > 0.5
+    ]
+    if names := [repr(table.columns[d]) for d in bound]:
+        more = f" and {len(names) - 8} more" * (len(names) > 8)
+        yield Note(
+            f"The noise of column {', '.join(names[:8])}{more} is held at a bound of its prior, as "
+            "when values are constant, coarsely rounded or free of noise: set `noise_sd`.",
+            "bound",
+        )
+    if kept.whole["ratio_at_bound"].mean() > 0.5:
+        yield Note(
+            "The scale of the loadings or the offset is held at the upper bound of its prior, "
+            "which overstates the noise: raise that bound.",
+            "bound",
+        )
 
 
 def _aligned_bytes(z: np.ndarray, alignment: FeatureAlignment, feature: int) -> np.ndarray:

@@ -10,12 +10,17 @@ import pymc as pm
 
 from ...models.data.redundancy import Relation
 from ...models.data.table import Table
+from ...models.spec import map_tensors, tensors
 from ..diagnostics.convergence import FEWEST_DRAWS, Convergence, check_convergence
-from ..features.predict import Predictor
+from ..draws import Draw
+from ..features.predict.predictor import Predictor
+from ..features.records import kept_every, record
+from ..steps.feature_patterns import observed_table
+from ..steps.features import FeatureGibbs
+from ..steps.graph import UnsupportedModelError, parents
+from ..steps.values import by_draw
 from .base import Fit
 from .feature_groups import make_groups
-from .feature_records import kept_every, record, stack
-from .feature_source import Source
 
 _NOTABLE = 0.02  # the share of rows from which chains must agree that a feature exists
 
@@ -52,31 +57,38 @@ class FeatureFit(Fit):
         keep_assignments : bool
             Whether to keep every draw of Z, aligned, as `idata.posterior["assignments"]`.
         """
-        source, posterior = Source(model), idata["posterior"]
-        names = [rv.name for rv in (source.z, source.loadings, *source.variables)]
-        if absent := [name for name in names if name not in posterior]:
+        if len(matrices := FeatureGibbs.targets(model)) != 1:
             raise ValueError(
-                f"The posterior lacks {absent[0]!r}. Sample this model without `var_names`, or "
-                "use thali.fit_features, which needs far less memory."
+                f"A FeatureFit needs one feature matrix, and the model has {len(matrices)}."
             )
-        z, loadings, *others = (posterior[name].values for name in names)
-        if z.shape[2:] != (len(source.table.values), source.slots):
-            raise ValueError(
-                "The draws are of another model: their feature matrix differs in size."
-            )
-        every = 1 if keep_assignments else kept_every(*z.shape[1:3])
-        records = [
-            [
-                record(np.ascontiguousarray(each, np.int8), loadings[c, i], i % every == 0)
-                for i, each in enumerate(chain)
-            ]
-            for c, chain in enumerate(z)
-        ]
+        try:
+            spec, roles = FeatureGibbs.match(model, matrices[0])
+            if tensors(spec.mean) and not all(spec.mean.type.broadcastable[:-1]):
+                raise UnsupportedModelError("the mean differs between rows, so new ones have none")
+        except UnsupportedModelError as reason:
+            remedy = "Use thali.align_features on the draws instead."
+            raise UnsupportedModelError(f"No FeatureFit: {reason}. {remedy}") from None
         if "sample_stats" not in idata.children or "loglik" not in idata["sample_stats"]:
             raise ValueError("The draws have no `loglik` statistic. Let pm.sample choose the step.")
-        draws = dict(zip(names[2:], others, strict=True))
-        recorded = stack(records, draws, idata["sample_stats"]["loglik"].values)
-        return cls.from_groups(source.table, *make_groups(source, recorded, keep_assignments))
+        table, posterior = observed_table(model, matrices[0]), idata["posterior"]
+        loglik, others = idata["sample_stats"]["loglik"].values, parents(model, tensors(spec))
+        drawn = {role: by_draw(model, rv, posterior, loglik.shape) for role, rv in roles.items()}
+        given = {each: by_draw(model, each, posterior, loglik.shape) for each in tensors(spec)}
+        extra = {str(rv.name): posterior[rv.name].values for rv in others}
+        first = map_tensors(spec, lambda each: given[each][0, 0])
+        if drawn["z"].shape[2:] != (len(table.values), first.z.slots):
+            raise ValueError("The draws are of another model: their Z differs in size.")
+        every = 1 if keep_assignments else kept_every(loglik.shape[1], len(table.values))
+
+        def one(*at: int) -> Draw:
+            numbers = map_tensors(spec, lambda each: given[each][at]) if others else first
+            values = {role: each[at] for role, each in drawn.items()}
+            parts, whole = record(numbers, values, loglik[at], at[1] % every == 0)
+            return parts, {**{name: each[at] for name, each in extra.items()}, **whole}
+
+        chains = [[one(c, i) for i in range(len(each))] for c, each in enumerate(loglik)]
+        groups, notes = make_groups(first, table, chains, every, keep_assignments, extra)
+        return cls.from_groups(table, groups, notes, model)
 
     @property
     def n_features(self) -> int:
@@ -213,6 +225,11 @@ class FeatureFit(Fit):
 
     def _simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return self._relation.of_rows(self._predictor.simulate(n, rng))
+
+    def _replicate(self, chain: int, state: int, rng: np.random.Generator) -> np.ndarray:
+        """A whole table, simulated from one kept draw."""
+        length = len(self.table.values)
+        return self._relation.of_rows(self._predictor.replicate(chain, state, length, rng))
 
     def _fill_mean(self, rows: Table, which: np.ndarray) -> np.ndarray:
         given = rows.values[which]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
-from scipy.special import gammaln
+from scipy.special import gammaln, poch
 
 from .. import gaussian
 from ..options import one_of, whole_number
@@ -73,8 +73,12 @@ def new_dish_rates(rows: int, alpha: float, concentration: float, discount: floa
             "The process needs alpha > 0, 0 <= discount < 1 and concentration > -discount, and "
             f"has alpha={alpha}, discount={discount} and concentration={concentration}."
         )
-    n = np.arange(1, whole_number("rows", rows))
-    return alpha * np.cumprod(np.r_[1.0, (n - 1 + concentration + discount) / (n + concentration)])
+    return alpha * new_dish_rate(np.arange(whole_number("rows", rows)), concentration, discount)
+
+
+def new_dish_rate(before: Any, c: float, discount: float) -> Any:
+    """That of a customer who comes after `before` others, when α is 1."""
+    return poch(c + discount, 1 - discount) / poch(before + c + discount, 1 - discount)
 
 
 def expected_features(

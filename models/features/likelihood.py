@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.transforms import Interval, _default_transform
-from pymc.pytensorf import convert_data
+from pytensor.graph.basic import Variable
 from pytensor.tensor.random.basic import NormalRV
 from pytensor.tensor.random.op import RandomVariable
 
@@ -37,13 +38,14 @@ class LinearGaussian(pm.Normal):
     array([[-0.919,  0.   ]])
     """
 
-    rv_op = LinearGaussianRV()
+    rv_op = LinearGaussianRV(dtype="float64")
 
     def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Any:
         # PyMC would make a free variable of every missing cell.
-        if observed is not None and np.ma.isMaskedArray(observed := convert_data(observed)):
-            observed = pt.constant(np.ma.filled(observed.astype(float), np.nan))
-        return super().__new__(cls, name, *args, observed=observed, **kwargs)
+        if observed is not None and not isinstance(observed, Variable):
+            observed = pt.constant(np.ma.filled(np.ma.array(observed, float), np.nan))
+        with pytensor.config.change_flags(floatX="float64"):  # or PyMC would round the data
+            return super().__new__(cls, name, *args, observed=observed, **kwargs)
 
     @classmethod
     def dist(cls, z: Any, loadings: Any, sigma: Any, mu: Any = 0.0, **kwargs: Any) -> Any:  # type: ignore[override]
@@ -70,13 +72,13 @@ class Loadings(pm.Normal):
     (10, 3)
     """
 
-    rv_op = LoadingsRV()
+    rv_op = LoadingsRV(dtype="float64")
 
 
 class ScaleRV(RandomVariable):
     name = "thali_scale"
     signature = "(),(),()->()"
-    dtype = "floatX"
+    dtype = "float64"
     _print_name = ("Scale", r"\operatorname{Scale}")
 
     def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> np.ndarray:  # type: ignore[override]
@@ -133,5 +135,4 @@ def _bounds(rng: Any, size: Any, lower: Any, upper: Any, tail: Any) -> tuple[Any
     return lower, upper
 
 
-BETWEEN_BOUNDS = Interval(bounds_fn=_bounds)
-_default_transform.register(Scale, lambda op, rv: BETWEEN_BOUNDS)
+_default_transform.register(Scale, lambda op, rv: Interval(bounds_fn=_bounds))

@@ -218,8 +218,7 @@ class _Negative(Transform):
         return value.sum(axis=-1)
 
 
-NEGATIVE = _Negative()
-_default_transform.register(FeatureSticks, lambda op, rv: NEGATIVE)
+_default_transform.register(FeatureSticks, lambda op, rv: _Negative())
 
 
 class StickBreaking(pm.Discrete):

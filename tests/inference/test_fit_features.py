@@ -1,6 +1,10 @@
 """`fit_features` and the fit that it returns."""
 
+import inspect
+import pickle
 import signal
+import threading
+import time
 from pathlib import Path
 
 import arviz as az
@@ -13,10 +17,17 @@ import workloads
 from workloads import recovered
 
 import thali
-from thali.inference.features.draw import Moves
-from thali.inference.steps.features import FeatureGibbs
+from thali.inference.engines.mapped import Mapped
+from thali.inference.features.chain import FeatureChain
+from thali.inference.features.draw import FeatureMoves
+from thali.models.features.builder import feature_spec
+from thali.models.features.spec import FeatureSpec
 
-pytestmark = pytest.mark.filterwarnings("ignore:The chains|The two halves|There are only|.*too few")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:(The chains|The two halves of the chain) disagree about",
+    r"ignore:There are only \d+ effective draws",
+    r"ignore:\d+ draws a chain are too few to judge",
+)
 
 
 def fit(x, **options):
@@ -104,6 +115,7 @@ def test_a_feature_that_the_subsample_misses_is_found():
     assert fit(truth.x, draws=20, tune=5).assignments.sum(axis=0)[3:].tolist() == [3]
 
 
+@pytest.mark.filterwarnings("ignore:The noise of column 0 is held")  # of a single cell
 @pytest.mark.parametrize("shape", [(500, 2), (100, 36), (30, 100), (1, 1)])
 def test_pure_noise_has_no_features(shape, tmp_path):
     found = fit(np.random.default_rng(0).normal(size=shape))
@@ -147,6 +159,7 @@ AWKWARD = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The noise of column 12 is held")  # the constant one
 @pytest.mark.parametrize("kind", AWKWARD)
 def test_awkward_tables(kind, truth):
     x = AWKWARD[kind](truth.x, np.random.default_rng(0))
@@ -161,7 +174,25 @@ def test_awkward_tables(kind, truth):
 def test_more_columns_than_rows_and_no_noise():
     wide, clean = three_features(rows=30, columns=200), three_features()
     assert recovered(fit(wide.x), wide)
-    assert recovered(fit(clean.z @ clean.loadings), clean)
+    with pytest.warns(UserWarning, match="held at a bound"):
+        assert recovered(fit(clean.z @ clean.loadings), clean)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_faint_feature_of_one_row_in_a_wide_table_is_shown(seed):
+    """Two draws of its loadings are half noise, and not alike."""
+    x = np.random.default_rng(seed).normal(size=(22, 200))
+    x[0] *= 2**0.5
+    found = fit(x, chains=2)
+    assert found.assignments.T.tolist() == [[1] + [0] * 21]
+
+
+@pytest.mark.parametrize(("rows", "holders"), [(200, 80), (22, 7)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_clear_minority_holds_a_feature_whatever_its_sign(rows, holders, sign):
+    held = np.arange(rows)[:, None] < holders
+    x = np.random.default_rng(0).normal(4 * sign * held, 1, (rows, 8))
+    np.testing.assert_array_equal(fit(x).assignments, held)
 
 
 def test_rounding_makes_no_features():
@@ -198,7 +229,7 @@ def test_from_draws_agrees_with_fit_features(truth):
     posterior = found.idata.posterior
     np.testing.assert_allclose(posterior["assignments"].mean("row"), posterior["frequency"])
     del idata.posterior["z"]
-    with pytest.raises(ValueError, match="lacks 'z'"):
+    with pytest.raises(ValueError, match="lack 'z'"):
         thali.FeatureFit.from_draws(model, idata)
 
 
@@ -213,7 +244,7 @@ def test_chains_planted_in_different_modes_are_caught(truth):
         solution = np.linalg.lstsq(np.c_[z, np.ones(300)], truth.x)[0]
         starts.append({"z": z, "loadings": solution[:-1], "offset": solution[-1]})
         starts[-1]["noise_sd"] = np.ones(12)
-    rows_only = Moves(uncollapsed=True)
+    rows_only = FeatureMoves(uncollapsed=True)
     options = {"quiet": True, "compute_convergence_checks": False, "random_seed": 0, "cores": 1}
     step = thali.FeatureGibbs(model=model, sampler=rows_only)
     idata = pm.sample(200, tune=0, chains=2, model=model, step=step, initvals=starts, **options)
@@ -223,15 +254,17 @@ def test_chains_planted_in_different_modes_are_caught(truth):
 
 
 def test_ctrl_c_returns_the_draws_so_far(truth, monkeypatch):
-    advance = FeatureGibbs.advance
+    advance = FeatureChain.advance
 
-    def interrupted(self, point, stream):
+    def interrupted(self):
         if self.iteration == 110:
-            signal.raise_signal(signal.SIGINT)
-        return advance(self, point, stream)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.5)
+        return advance(self)
 
-    monkeypatch.setattr(FeatureGibbs, "advance", interrupted)
-    found = fit(truth.x, chains=2, draws=1000)
+    monkeypatch.setattr(FeatureChain, "advance", interrupted)
+    with pytest.warns(UserWarning, match="cut short"):
+        found = fit(truth.x, chains=2, draws=1000)
     assert dict(found.idata.sample_stats.sizes) == {"chain": 1, "draw": 80}
     assert found.n_features == 3
 
@@ -249,7 +282,7 @@ def test_ctrl_c_returns_the_draws_so_far(truth, monkeypatch):
         ({"loading_sd": "big"}, ValueError, "loading_sd must be"),
         ({"sampler": "nuts"}, ValueError, "sampler must be"),
         ({"sampler": "collapsed", "loading_sd": 1.0}, ValueError, "same multiple of the noise"),
-        ({"max_feature": 3}, TypeError, "Did you mean 'max_features'"),
+        ({"max_feature": 3}, TypeError, "unexpected keyword argument 'max_feature'"),
         ({"max_features": 10**8}, MemoryError, "Lower max_features"),
         ({"draws": 10**9}, MemoryError, "fewer draws"),
     ],
@@ -257,6 +290,68 @@ def test_ctrl_c_returns_the_draws_so_far(truth, monkeypatch):
 def test_bad_options_are_refused(options, error, message, truth):
     with pytest.raises(error, match=message):
         fit(truth.x, **options)
+
+
+def test_every_option_of_the_builder_is_in_the_signature():
+    ours, builders = (
+        inspect.signature(f).parameters for f in (thali.fit_features, thali.latent_features)
+    )
+    assert set(builders) < set(ours)
+    assert all(each.kind != each.VAR_KEYWORD for each in ours.values())
+
+
+def test_no_pymc_model_is_built_unless_a_hyperprior_needs_nuts(truth, monkeypatch):
+    built, build = [], FeatureSpec.build
+    monkeypatch.setattr(FeatureSpec, "build", lambda *given: built.append(1) or build(*given))
+    fit(truth.x, alpha=2, noise_sd=1.0, prior="stick-breaking")
+    assert not built
+    prior = thali.IBP(pm.Gamma.dist(4, 4))
+    found = fit(truth.x, prior=prior, noise_sd=pm.HalfNormal.dist(2), tune=150, target_accept=0.9)
+    assert built
+    assert recovered(found, truth)
+    np.testing.assert_allclose(found.noise_sd, 1, atol=0.15)
+    assert found.idata.posterior["noise_sd"].dims == ("chain", "draw", "measure")
+    assert found.idata.posterior["concentration"].std() > 0.1
+
+
+class Doubled(thali.IBP):
+    def declare(self, alpha):
+        return super().declare(2 * alpha)
+
+
+class Finite:
+    def declare(self, alpha):
+        return thali.BetaBernoulli("z", 2 * alpha, dims=("row", "slot"))
+
+
+@pytest.mark.parametrize(("own", "usual"), [(Doubled(), "ibp"), (Finite(), "beta-bernoulli")])
+def test_a_users_prior_is_sampled_as_it_declares_itself(own, usual, truth):
+    one, other = fit(truth.x, prior=own, alpha=3), fit(truth.x, prior=usual, alpha=6)
+    assert recovered(one, truth)
+    assert one.notes == other.notes
+    for name in ("a", "b"):
+        np.testing.assert_allclose(one.idata.states[name], other.idata.states[name])
+    rates = (each.idata.states["new_rate"].mean() for each in (one, other))
+    assert next(rates) == pytest.approx(float(next(rates)), rel=0.05)
+
+
+def test_a_spawned_chain_samples_from_a_map_of_the_table(tmp_path):
+    x = workloads.features(0, 9000, 20, 3).x
+    sent = pickle.dumps(Mapped(FeatureChain(feature_spec(x)), tmp_path))
+    assert len(sent) < x.nbytes / 2
+    chain = pickle.loads(sent)
+    chain.start(np.random.default_rng(0), 0, 1)
+    chain.advance()
+    held = chain.sampler.state.x
+    while not isinstance(held, np.memmap):
+        held = held.base if isinstance(held, np.ndarray) else held.obj
+    assert held.nbytes == x.nbytes
+
+
+def test_a_replicate_is_the_table_with_new_noise(fitted, truth):
+    table = fitted._replicate(3, 7, np.random.default_rng(0))
+    assert np.std(table - truth.z @ truth.loadings) == pytest.approx(1, abs=0.06)
+    assert np.std(table - truth.x) == pytest.approx(2**0.5, abs=0.08)
 
 
 def test_saved_fit_predicts_identically(fitted, frame, tmp_path):

@@ -4,22 +4,27 @@ Z is state, which a lost worker takes with it. But it is a function of an earlie
 since, so each shard knows the last sweep that it made, and one that is out of step replays them.
 """
 
-import math
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
+from ....models.features.spec import FeatureSpec
 from ...features import draw
-from ...features.estimate import Estimate
-from ...features.moves.plan import BLOCK, SAMPLE
-from ...features.moves.scales import Scales
-from ...features.state import State, new_state
+from ...features.chain import FeatureChain
+from ...features.links.identity import log_likelihood
+from ...features.moves.plan import BLOCK, FIRST, LENGTH, SAMPLE
+from ...features.predict.estimate import Estimate
 from ...numerics.pinning import pin
+from ...numerics.streams import open_stream
+
+MOVES = draw.FeatureMoves(pair_flips=True, complement=0.5)
+_ODD_ROWS = 200  # the most that a shard sends
 
 
-class Sweep(NamedTuple):
-    """What the driver sends out.
+class FeatureSweep(NamedTuple):
+    """What the driver sends out. Nothing in it is laid out for a processor.
 
     Attributes
     ----------
@@ -27,8 +32,6 @@ class Sweep(NamedTuple):
         The keys of the last sweep and of this one. A key also seeds its sweep.
     complemented : ndarray
         The slots whose columns of Z the driver has complemented since the last sweep.
-    features, weights : ndarray
-        Those of a `Plan` over all the slots.
     report, checkpoint : bool
         Whether to send back Z for the rows of the driver's sample, and for all the rows.
     """
@@ -37,52 +40,46 @@ class Sweep(NamedTuple):
     key: int
     complemented: np.ndarray
     loadings: np.ndarray
-    noise: np.ndarray
-    features: np.ndarray
-    weights: np.ndarray
+    scales: np.ndarray
+    log_frequency: np.ndarray
     report: bool
     checkpoint: bool
 
 
-class Reply(NamedTuple):
+class FeatureReply(NamedTuple):
     """A shard's sums, the log-likelihood of its observed cells, and bit-packed rows of Z."""
 
     gram: np.ndarray
     cross: np.ndarray
-    squares: np.ndarray
+    errors: np.ndarray  # each column's squared residuals, those of its gaps included
     log_likelihood: float
     sampled: np.ndarray | None
     z: np.ndarray | None
 
 
-@dataclass
-class Shard:
+class FeatureShard:
     """`sampled` are the positions of the sample's rows, and `key` is that of the last sweep."""
 
-    state: State
-    scales: Scales
-    number: int
-    sampled: np.ndarray
-    key: int | None = None
+    def __init__(
+        self, values: np.ndarray, number: int, spec: FeatureSpec, sampled: list[np.ndarray]
+    ) -> None:
+        chain = FeatureChain(replace(spec, x=values.take(spec.relation.kept, axis=1)), MOVES)
+        chain.start(np.random.default_rng(), 0, 0)
+        self.sampler, self.number, self.sampled = chain.sampler, number, sampled[number]
+        self.key: int | None = None
 
 
-def make_shard(
-    values: np.ndarray,
-    number: int,
-    columns: np.ndarray,
-    center: np.ndarray | None,
-    scales: Scales,
-    sampled: list[np.ndarray],
-) -> Shard:
-    """`columns` are the modelled ones, and `center` is None if the model has no offset."""
-    x = values.take(columns, axis=1)
-    x -= 0.0 if center is None else center
-    scales = scales._replace(observed=np.sum(~np.isnan(x), axis=0).astype(float))
-    state = new_state(x, len(scales.of_slot) - 1, center is not None)
-    return Shard(state, scales, number, sampled[number])
+def odd_rows(shard: FeatureShard, message: tuple[Estimate, float]) -> np.ndarray:
+    """The worst of the unsampled rows that an estimate fits badly, by a test of the given level."""
+    (estimate, level), state, shard.key = message, shard.sampler.state, None
+    estimate.assign(state)
+    errors = estimate.errors(state, state.z)
+    errors[shard.sampled] = 0
+    worst = np.argsort(errors)[-_ODD_ROWS:]
+    return state.rows(worst[errors[worst] > chdtri(len(state.noise), level)])
 
 
-def sweep_shard(shard: Shard, message: Sweep) -> Reply | None:
+def sweep_shard(shard: FeatureShard, message: FeatureSweep) -> FeatureReply | None:
     """Make a sweep, or return None if the shard has not just made the one before it."""
     if shard.key != message.previous:
         return None
@@ -91,49 +88,56 @@ def sweep_shard(shard: Shard, message: Sweep) -> Reply | None:
     return _reply(shard, message)
 
 
-def replay(shard: Shard, origin: Estimate | np.ndarray, log: list[Sweep]) -> Reply:
+def replay(
+    shard: FeatureShard, origin: Estimate | np.ndarray, log: list[FeatureSweep]
+) -> FeatureReply:
     """Whatever the shard holds, go back to a chain's start or a checkpoint, and sweep from it."""
-    state, shard.key = shard.state, None
+    state, shard.key = shard.sampler.state, None
     if len(state.seen):
         state.x[~state.seen] = 0.0
     if isinstance(origin, Estimate):
         origin.assign(state)
     else:
         state.z[:] = np.unpackbits(origin, axis=1, count=state.z.shape[1])
-    draw.recount(pin(state), pin(shard.scales))
+    shard.sampler.recount()
     for message in log:
         _sweep(shard, message)
     return _reply(shard, log[-1])
 
 
-def _sweep(shard: Shard, message: Sweep) -> None:
-    state, pinned = shard.state, pin(shard.state)
+def _sweep(shard: FeatureShard, message: FeatureSweep) -> None:
+    """Plan for one row that holds every slot, given the frequencies, and then freeze nothing."""
+    state, scales, pinned = shard.sampler.state, shard.sampler.scales, pin(shard.sampler.state)
     for slot in message.complemented:
         state.z[:, slot] ^= 1
         for sums in (state.gram, state.gram.T, state.cross):
             sums[slot] = sums[-1] - sums[slot]
-    state.loadings[:], state.noise[:] = message.loadings, message.noise
-    (rows, slots), columns = state.z.shape, len(state.noise)
-    changes = np.zeros((-(-rows // BLOCK), slots + 2, slots + 1 + columns))
-    key = int(np.random.default_rng([message.key, shard.number]).integers(2**53))
-    # Arrays may arrive read-only, for which the kernel would be compiled again.
-    plan = message.features.copy(), message.weights.copy(), changes, key, SAMPLE
-    draw.sweep_blocks(pinned, plan, 0, len(changes))
+    state.loadings[:], scales.values[:] = message.loadings, message.scales
+    prior = shard.sampler.prior.numbers._replace(keeps_frequencies=True)
+    prior.log_frequency[:] = message.log_frequency
+    full = state._replace(z=np.ones_like(state.z[:1]), counts=np.ones_like(state.counts))
+    stream = open_stream(np.random.default_rng([message.key, shard.number]))
+    features, weights, one, *rest = draw.before_sweep(
+        pin(full), pin(scales), pin(MOVES), prior, SAMPLE, stream
+    )
+    features[:, [FIRST, LENGTH]] = 0
+    changes = one.repeat(-(-len(state.z) // BLOCK), axis=0)
+    draw.sweep_blocks(pinned, plan := (features, weights, changes, *rest), 0, len(changes))
     draw.after_sweep(pinned, plan)
 
 
-def _reply(shard: Shard, message: Sweep) -> Reply:
-    state, variances = shard.state, message.noise**2
-    deviance = shard.scales.observed @ np.log(2 * math.pi * variances)
-    deviance += np.sum(draw.residual_squares(pin(state)) / variances)
+def _reply(shard: FeatureShard, message: FeatureSweep) -> FeatureReply:
+    state, scales = shard.sampler.state, shard.sampler.scales
+    observed = draw.residual_squares(pin(state))
+    errors = draw.residual_squares(pin(state._replace(seen=state.seen[:0])))
     if message.checkpoint:  # fresh sums, against the drift of the updates
-        draw.recount(pin(state), pin(shard.scales))
+        shard.sampler.recount()
     shard.key = message.key
-    return Reply(
+    return FeatureReply(
         state.gram.copy(),
         state.cross.copy(),
-        state.squares.copy(),
-        -0.5 * deviance,
+        errors,
+        log_likelihood(observed, state.noise, scales.observed),
         np.packbits(state.z[shard.sampled], axis=1) if message.report else None,
         np.packbits(state.z, axis=1) if message.checkpoint else None,
     )

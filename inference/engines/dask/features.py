@@ -5,88 +5,136 @@ Those of the empty slots are drawn too, so any slot can fill or empty and no cel
 are drawn on the workers, and the driver's moves condition on them.
 """
 
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-import pymc as pm
 
-from ....models.core import draw_log_gammas
+from ....models.features.laws import LAWS
+from ....models.features.spec import FeatureSpec
+from ....models.spec import tensors
+from ...chain import Chain
+from ...draws import Draw
 from ...features import draw
-from ...features.draw import Moves
-from ...features.estimate import Estimate
-from ...features.moves.plan import FIRST, LENGTH, SAMPLE
-from ...features.prior import PROCESS, STICKS, Prior
-from ...features.sampler import Sampler, draw_prior
+from ...features.chain import FeatureChain
+from ...features.predict.estimate import Estimate
+from ...features.records import record
 from ...features.state import new_state
 from ...numerics.pinning import pin
-from ...numerics.streams import Stream, draw_seed
-from ...steps.features import FeatureGibbs
-from ...steps.graph import Point
-from .feature_shards import Reply, Sweep, make_shard, replay, sweep_shard
+from ...numerics.streams import draw_seed
+from .feature_shards import (
+    MOVES,
+    FeatureReply,
+    FeatureShard,
+    FeatureSweep,
+    odd_rows,
+    replay,
+    sweep_shard,
+)
 from .shards import Shards
 
 CHECKPOINT = 50  # sweeps between the driver's copies of Z
-_MOVES = Moves(pair_flips=True, complement=0.5)
+_SEARCHES = 3  # the most: of the sample, and then with the rows that it left unexplained
 
 
-class _Chain:
-    """The whole table's sums, beside a sampler of the sample, whose parameters it shares."""
+def refuse_over_shards(spec: FeatureSpec, sampler: str, keep_assignments: bool) -> None:
+    """Name the first option that cannot go with a Dask collection."""
+    inexact, prior = "cannot be exact over shards", spec.z.prior
+    if keep_assignments:
+        raise ValueError(
+            "keep_assignments cannot go with a Dask collection, whose Z stays on the workers. "
+            "Use the fit's probabilities."
+        )
+    if sampler not in ("auto", "uncollapsed"):
+        raise ValueError(f'sampler={sampler!r} {inexact}. Use "auto" or "uncollapsed".')
+    if type(prior) not in LAWS.values() or not prior.truncated:
+        raise ValueError(
+            f'prior="{getattr(prior, "name", prior)}" {inexact}, as it couples all the rows. '
+            'Use prior="beta-bernoulli" or "stick-breaking".'
+        )
+    for name, part in {"alpha": spec.z, "noise_sd": spec.noise, "loading_sd": spec}.items():
+        if tensors(part):
+            raise ValueError(
+                f"A .dist() for {name} {inexact}, as NUTS would see only a sample of the rows. "
+                "Give a number, or leave it to be learned."
+            )
 
-    def __init__(self, sampler: Sampler, shards: Shards, held: list[Any]) -> None:
-        self.sampler, self.shards, self.held = sampler, shards, held
-        self.rows, state = int(shards.sizes.sum()), sampler.state
+
+class ShardedFeatureChain(Chain):
+    """The whole table's sums, beside a `local` chain of the sample, whose parameters it moves.
+
+    `z` is that of the sample's rows, and is brought up to date only in one kept draw of `every`.
+    """
+
+    default_tune, every = FeatureChain.default_tune, 1
+
+    def __init__(self, spec: FeatureSpec, shards: Shards) -> None:
+        self.rows, self.shards = int(shards.sizes.sum()), shards
+        self.sample, self.spec = spec, replace(spec, z=replace(spec.z, rows=self.rows))
+        self.held = shards.hold(FeatureShard, replace(spec, x=None), shards.sampled)
+
+    def start(self, rng: np.random.Generator, tune: int, draws: int) -> None:
+        super().start(rng, tune, draws)
+        self.local, origin = self._search()
+        state = self.local.sampler.state
+        self.prior = self.local.sampler.prior.over(self.rows)
         # Its one row stands for Z, and shows which columns a move has complemented.
         sums = new_state(np.zeros((1, len(state.noise))), state.z.shape[1], bool(state.counts[-1]))
-        sums.counts[-1] *= self.rows
+        sums.counts[:] = state.counts * self.rows // len(state.x)
         self.sums = sums._replace(loadings=state.loadings, spread=state.spread, noise=state.noise)
-        start = Estimate(
-            state.loadings.copy(), state.noise.copy(), state.counts[:-1] / len(state.x)
+        self.scales = self.local.sampler.scales._replace(observed=0 * state.noise + self.rows)
+        self.origins: list[Any] = [origin] * len(self.held)
+        self.log: list[FeatureSweep] = []
+        self.key, self.errors = -1, np.empty(0)
+
+    def _search(self) -> tuple[FeatureChain, Estimate]:
+        """Search the sample, joined by the workers' rows that fit too badly for chance."""
+        x, found = self.sample.x, -1
+        for _ in range(_SEARCHES):
+            local = FeatureChain(
+                replace(self.sample, x=x, z=replace(self.sample.z, rows=len(x))), "uncollapsed"
+            )
+            local.start(self.rng, self.tune, 1)
+            found, before = local.advance()["n_features"], found
+            state = local.sampler.state
+            estimate = Estimate(
+                state.loadings.copy(), state.noise.copy(), state.counts[:-1] / len(x)
+            )
+            odd = np.concatenate(self.shards.map(odd_rows, self.held, (estimate, 0.01 / self.rows)))
+            if not (self.tune and len(odd) and found > before):
+                break
+            x = np.r_[x, odd + self.sample.center]
+        return local, estimate
+
+    def advance(self) -> dict[str, Any]:
+        """Make the moves that need only the sums, and then sweep every shard."""
+        sums, prior, stream = self.sums, self.prior, self.stream
+        if self.iteration:
+            draw.draw_from_sums(pin(sums), pin(self.scales), self.errors, stream)
+            draw.move_columns(pin(sums), pin(MOVES), prior.numbers, stream)
+            prior.draw(sums.counts, self.rng, stream)
+        previous, self.key, kept = self.key, draw_seed(stream), self.iteration - self.tune
+        parameters = (
+            sums.loadings.copy(),
+            self.scales.values.copy(),
+            prior.log_frequencies(sums.counts, self.rng),
         )
-        self.origins: list[Any] = [start] * len(held)
-        self.log: list[Sweep] = []
-        self.key = -1
-
-    def draw_parameters(self, rng: np.random.Generator, stream: Stream) -> None:
-        """Make the moves that need only the sums."""
-        sampler, sums = self.sampler, pin(self.sums)
-        scales = sampler.scales._replace(observed=np.full(len(self.sums.noise), float(self.rows)))
-        prior = sampler.prior._replace(rows=self.rows)
-        draw.move_columns(sums, pin(_MOVES), prior, stream)
-        draw.draw_parameters(sums, pin(scales), False, stream)
-        sampler.prior = draw_prior(prior, self.sums.counts, sampler.alpha_prior, rng, stream)
-
-    def sweep(
-        self, counts: np.ndarray, report: bool, rng: np.random.Generator, stream: Stream
-    ) -> float:
-        """Sweep every shard, with frequencies drawn given `counts`. Returns the log-likelihood."""
-        sums, previous, self.key = self.sums, self.key, draw_seed(stream)
-        complemented = np.flatnonzero(sums.z[0])
-        plan = self._plan(_log_frequencies(self.sampler.prior, counts[:-1], rng), stream)
-        parameters = sums.loadings.copy(), sums.noise.copy(), *plan
-        checkpoint = len(self.log) + 1 == CHECKPOINT
-        self.log.append(Sweep(previous, self.key, complemented, *parameters, report, checkpoint))
-        replies = self._send()
-        if checkpoint:
-            self.origins, self.log = [reply.z for reply in replies], []
-        for name in ("gram", "cross", "squares"):
-            getattr(sums, name)[:] = sum(getattr(reply, name) for reply in replies)
+        report, checkpoint = kept >= 0 and kept % self.every == 0, len(self.log) + 1 == CHECKPOINT
+        self.log.append(
+            FeatureSweep(
+                previous, self.key, np.flatnonzero(sums.z[0]), *parameters, report, checkpoint
+            )
+        )
+        gram, cross, errors, log_likelihoods, sampled, z = zip(*self._send(), strict=True)
+        sums.gram[:], sums.cross[:], self.errors = sum(gram), sum(cross), np.sum(errors, axis=0)
         sums.counts[:-1], sums.z[:] = sums.gram.diagonal()[:-1], 0
+        if checkpoint:
+            self.origins, self.log = list(z), []
         if report:
-            packed = np.concatenate([reply.sampled for reply in replies])
-            self.sampler.state.z[:] = np.unpackbits(packed, axis=1, count=sums.z.shape[1])
-        return sum(reply.log_likelihood for reply in replies)
+            self.z = np.unpackbits(np.concatenate(sampled), axis=1, count=prior.slots)
+        return {"loglik": sum(log_likelihoods), "whole": report}
 
-    def _plan(self, log_frequency: np.ndarray, stream: Stream) -> tuple[np.ndarray, np.ndarray]:
-        """Plan for a row that holds every slot, given the frequencies, and then freeze nothing."""
-        sampler = self.sampler
-        full = self.sums._replace(z=np.ones_like(self.sums.z), counts=self.sums.counts + 1)
-        given = sampler.prior._replace(kind=STICKS, log_frequency=log_frequency)
-        arguments = pin(full), pin(sampler.scales), pin(_MOVES), given, SAMPLE, stream
-        features, weights, *_ = draw.before_sweep(*arguments)
-        features[:, [FIRST, LENGTH]] = 0
-        return features, weights
-
-    def _send(self) -> list[Reply]:
+    def _send(self) -> list[FeatureReply]:
         """A shard is out of step if it is new, was rebuilt, or ran a task twice."""
         client = self.shards.client
         replies = self.shards.map(sweep_shard, self.held, self.log[-1])
@@ -99,57 +147,6 @@ class _Chain:
             replies[i] = reply
         return replies
 
-
-def _log_frequencies(prior: Prior, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The sticks, or else draws from Beta(m + α/K, N − m + 1) that cannot underflow."""
-    if prior.kind == STICKS:
-        return prior.log_frequency
-    held = draw_log_gammas(rng, counts + prior.alpha / len(counts))
-    return -np.logaddexp(0, np.log(rng.standard_gamma(prior.rows - counts + 1)) - held)
-
-
-class ShardedFeatureGibbs(FeatureGibbs):
-    """`FeatureGibbs` on the model of a sample, with the likelihood of every shard in its place.
-
-    The statistic "counts" has each slot's holders in the whole table. The point's Z is that of
-    the sample's rows, and is brought up to date only in one kept draw of `every`.
-    """
-
-    stats_dtypes_shapes: ClassVar[dict[str, Any]] = FeatureGibbs.stats_dtypes_shapes | {
-        "counts": (object, [])
-    }
-
-    def __init__(self, model: pm.Model, shards: Shards, columns: np.ndarray, every: int) -> None:
-        super().__init__(model=model, sampler="uncollapsed")
-        if self.kind == PROCESS:
-            raise ValueError(
-                'prior="ibp" cannot be exact over shards, as the process couples all the rows. '
-                'Use prior="beta-bernoulli" or "stick-breaking".'
-            )
-        if others := [rv.name for rv in model.free_RVs if model.rvs_to_values[rv] not in self.vars]:
-            raise ValueError(
-                f"A .dist() for {others[0]} cannot be exact over shards, as NUTS would see only a "
-                "sample of the rows. Give a number, or leave it to be learned."
-            )
-        self.shards, self.columns, self.every = shards, columns, every
-        self._held: list[Any] = []
-
-    def advance(self, point: Point, stream: Stream) -> tuple[Point, dict[str, Any]]:
-        values, statistics = super().advance(point, stream)
-        counts = self._whole.sums.counts[:-1].copy()
-        return values, statistics | {"counts": counts, "n_features": np.count_nonzero(counts)}
-
-    def _draw(self, sampler: Sampler, stream: Stream) -> float:
-        """A chain's first parameters come from the search, and one draw, on the sample."""
-        if self.iteration == 0:
-            super()._draw(sampler, stream)
-            if not self._held:
-                center = self.inputs.values.get("center")
-                arguments = self.columns, center, sampler.scales, self.shards.sampled
-                self._held = self.shards.hold(make_shard, *arguments)
-            self._whole, counts = _Chain(sampler, self.shards, self._held), sampler.state.counts
-        else:
-            self._whole.draw_parameters(self.rng, stream)
-            counts = self._whole.sums.counts
-        kept = self.iteration - self.tune_steps
-        return self._whole.sweep(counts, kept >= 0 and kept % self.every == 0, self.rng, stream)
+    def record(self, statistics: dict[str, Any]) -> Draw:
+        values = self.local.write() | self.prior.write() | {"z": self.z}
+        return record(self.spec, values, **statistics, counts=self.sums.counts[:-1])

@@ -108,6 +108,8 @@ class Shards:
     ----------
     sizes : ndarray
         The rows of each shard. Empty partitions are left out.
+    extremes : ndarray
+        Rows that hold the least and the greatest value of each column, in each shard.
     sample : Table
         The random rows that the driver holds, the same for every fit of the collection.
     sampled : list of ndarray
@@ -129,6 +131,7 @@ class Shards:
         if not surveyed:
             raise ValueError("The table has no rows.")
         self.sizes = np.array([survey.size for _, survey in surveyed])
+        self.extremes = np.concatenate([survey.extremes for _, survey in surveyed])
         starts = np.r_[0, self.sizes.cumsum()]
         self._parts = [
             delayed(_read_again)(part, columns, int(start), survey.fingerprint)

@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from ...numerics.jit import helper, lean
-from ..prior import Prior, accept_columns, birth_odds
-from ..state import State, is_seen, pick_unshared, residual, tally_row
+from ..prior import ColumnPrior, accept_columns, birth_odds
+from ..state import FeatureState, is_seen, pick_unshared, residual, tally_row
 
 
 @helper
-def births_and_deaths(state: State, prior: Prior, attempts: int, rng: np.random.Generator) -> None:
+def births_and_deaths(
+    state: FeatureState, prior: ColumnPrior, attempts: int, rng: np.random.Generator
+) -> None:
     """Each attempt offers a random row a feature of its own, or deletes one such feature.
 
     With S of them, a birth is accepted with the ratio of likelihoods times N·odds/(S + 1).
@@ -49,7 +51,9 @@ def births_and_deaths(state: State, prior: Prior, attempts: int, rng: np.random.
 
 
 @lean
-def _log_gain(state: State, n: int, slot: int, left: np.ndarray, variance: np.ndarray) -> float:
+def _log_gain(
+    state: FeatureState, n: int, slot: int, left: np.ndarray, variance: np.ndarray
+) -> float:
     """The log-likelihood of row n with `slot` to itself, less that without.
 
     With the row's own loadings integrated out, what its shared features leave is normal, with the
@@ -78,7 +82,7 @@ def _log_gain(state: State, n: int, slot: int, left: np.ndarray, variance: np.nd
 
 @lean
 def _draw_own(
-    state: State, n: int, left: np.ndarray, variance: np.ndarray, rng: np.random.Generator
+    state: FeatureState, n: int, left: np.ndarray, variance: np.ndarray, rng: np.random.Generator
 ) -> None:
     """Draw the loadings of row n's own features, one at a time, given what the others leave."""
     z, counts, spread, noise = state.z, state.counts, state.spread, state.noise

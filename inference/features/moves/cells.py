@@ -6,7 +6,7 @@ import numpy as np
 
 from ...numerics.jit import kernel
 from ...numerics.streams import Stream
-from ..prior import STICKS, Prior, birth_odds, cell_log_odds
+from ..prior import ColumnPrior, birth_odds, cell_log_odds
 
 
 @kernel
@@ -15,7 +15,7 @@ def draw_cells(
     slot: int,
     rows: np.ndarray,
     log_ratios: np.ndarray,
-    prior: Prior,
+    prior: ColumnPrior,
     counts: np.ndarray,
     stream: Stream,
 ) -> None:
@@ -29,6 +29,6 @@ def draw_cells(
     alone = math.log(birth_odds(prior, elsewhere) / (slots - elsewhere))
     for i, n in enumerate(rows):
         others = holders - column[n]
-        odds = cell_log_odds(prior, slot, others) if others or prior.kind == STICKS else alone
+        odds = cell_log_odds(prior, slot, others) if others or prior.keeps_frequencies else alone
         column[n] = stream.rng.random() * (1 + math.exp(-odds - log_ratios[i])) < 1
         holders = others + column[n]

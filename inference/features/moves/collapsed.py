@@ -13,8 +13,8 @@ import numpy as np
 from ...numerics import triangular as tri
 from ...numerics.jit import helper, inlined, lean
 from ...numerics.streams import accept
-from ..prior import Prior, accept_columns, birth_odds, cell_log_odds
-from ..state import State, gaps_of, is_seen, nonzero, pick_unshared, tally_row
+from ..prior import ColumnPrior, accept_columns, birth_odds, cell_log_odds
+from ..state import FeatureState, gaps_of, is_seen, nonzero, pick_unshared, tally_row
 from .loadings import whitened_system
 
 _REFRESH = 256  # rows between fresh factorisations, against the drift of the updates
@@ -32,7 +32,9 @@ class _Posterior(NamedTuple):
 
 
 @helper
-def sweep_collapsed(state: State, prior: Prior, visits: int, rng: np.random.Generator) -> None:
+def sweep_collapsed(
+    state: FeatureState, prior: ColumnPrior, visits: int, rng: np.random.Generator
+) -> None:
     """Update `visits` rows, from a random start. The loadings are left out of date."""
     rows, capacity = state.z.shape
     held = np.empty(capacity + 1, np.int64)
@@ -78,7 +80,7 @@ def sweep_collapsed(state: State, prior: Prior, visits: int, rng: np.random.Gene
 
 @lean
 def _flip_shared(
-    state: State, prior: Prior, posterior: _Posterior, n: int, rng: np.random.Generator
+    state: FeatureState, prior: ColumnPrior, posterior: _Posterior, n: int, rng: np.random.Generator
 ) -> tuple[float, int]:
     """Offer a row that has been taken out a flip of each feature that others hold.
 
@@ -117,7 +119,7 @@ def _propose_own(u: float, own: int, odds: float, odds_before: float) -> int:
 
 
 @inlined
-def _log_density(state: State, posterior: _Posterior, n: int, variance: float) -> float:
+def _log_density(state: FeatureState, posterior: _Posterior, n: int, variance: float) -> float:
     """Of the observed cells of the row's residual."""
     left, gaps = posterior.left, state.gap_columns[gaps_of(state, n)]
     error = 0.0
@@ -127,7 +129,7 @@ def _log_density(state: State, posterior: _Posterior, n: int, variance: float) -
 
 
 @helper
-def _solve(state: State, slots: np.ndarray) -> _Posterior:
+def _solve(state: FeatureState, slots: np.ndarray) -> _Posterior:
     factor, mean = whitened_system(state, slots, 0, len(state.noise))
     tri.cholesky(factor, len(slots))
     covariance = np.zeros((len(slots), len(slots)))
@@ -140,7 +142,7 @@ def _solve(state: State, slots: np.ndarray) -> _Posterior:
 
 
 @lean
-def _predict(state: State, posterior: _Posterior, n: int) -> float:
+def _predict(state: FeatureState, posterior: _Posterior, n: int) -> float:
     """Write row n's residual and Σz, and return 1 + zᵀΣz."""
     (slots, mean, covariance, left, link), z = posterior, state.z[n]
     for d in range(len(left)):

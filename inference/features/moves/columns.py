@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...numerics.jit import helper, inlined, lean
-from ..prior import Prior, accept_columns, birth_odds, log_weight
-from ..state import STIFF, State, nonzero, pick_unshared, residual, tally_row
+from ..prior import ColumnPrior, accept_columns, birth_odds, log_weight
+from ..state import STIFF, FeatureState, nonzero, pick_unshared, residual, tally_row
 
 ONLY_J, ONLY_K, BOTH = range(3)
 REALLOCATE, SPLIT, MERGE = range(3)
@@ -28,7 +28,7 @@ class Pair(NamedTuple):
 
 
 @helper
-def complement(state: State, prior: Prior, rng: np.random.Generator) -> bool:
+def complement(state: FeatureState, prior: ColumnPrior, rng: np.random.Generator) -> bool:
     """Propose that a feature be held by exactly the rows that lack it. There must be an offset.
 
     The offset and the feature's loadings can absorb this, so the priors decide. The move is its
@@ -71,7 +71,9 @@ def complement(state: State, prior: Prior, rng: np.random.Generator) -> bool:
 
 
 @helper
-def regroup(state: State, prior: Prior, move: int, budget: float, rng: np.random.Generator) -> bool:
+def regroup(
+    state: FeatureState, prior: ColumnPrior, move: int, budget: float, rng: np.random.Generator
+) -> bool:
     """Propose new patterns for the rows that hold either of two random slots.
 
     REALLOCATE recombines two columns by drawing all the patterns anew, with probability q. SPLIT
@@ -130,7 +132,7 @@ def regroup(state: State, prior: Prior, move: int, budget: float, rng: np.random
 
 @helper
 def _members(
-    state: State, j: int, k: int, union: int, rng: np.random.Generator
+    state: FeatureState, j: int, k: int, union: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows that hold j or k, shuffled; their patterns; and what the other features leave."""
     z, loadings, noise = state.z, state.loadings, state.noise
@@ -172,14 +174,16 @@ def _covariance(counts: np.ndarray, ratio_j: float, ratio_k: float) -> tuple[flo
 
 
 @lean
-def _log_evidence_ratio(state: State, new: Pair, old: Pair, rng: np.random.Generator) -> float:
+def _log_evidence_ratio(
+    state: FeatureState, new: Pair, old: Pair, rng: np.random.Generator
+) -> float:
     """Where rounding error would decide, it refuses the move, and likewise the move back."""
     after, before = _evidence(state, new, False, rng), _evidence(state, old, False, rng)
     return after - before if max(after, before) < 100 * STIFF else -math.inf
 
 
 @lean
-def _evidence(state: State, pair: Pair, drawing: bool, rng: np.random.Generator) -> float:
+def _evidence(state: FeatureState, pair: Pair, drawing: bool, rng: np.random.Generator) -> float:
     """The log evidence of the patterns, but for terms that they leave alone. May draw loadings."""
     j, k, counts, sums = pair
     total = 0.0

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...numerics import triangular as tri
 from ...numerics.jit import helper, lean_kernel
-from ..state import State, nonzero
+from ..state import FeatureState, nonzero
 
 
 @lean_kernel
@@ -26,7 +26,7 @@ def columns_share_a_factor(spread: np.ndarray, noise: np.ndarray, slots: np.ndar
 
 @helper
 def whitened_system(
-    state: State, slots: np.ndarray, first: int, last: int
+    state: FeatureState, slots: np.ndarray, first: int, last: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """ZᵀZ + Λ and ZᵀX / noise, for columns `first` to `last`, which share their Λ."""
     precision, b = np.empty((len(slots), len(slots))), np.empty((len(slots), last - first))
@@ -41,7 +41,7 @@ def whitened_system(
 
 @helper
 def draw_loadings(
-    state: State, observed: np.ndarray, greedy: bool, rng: np.random.Generator
+    state: FeatureState, observed: np.ndarray, greedy: bool, rng: np.random.Generator
 ) -> float:
     """Draw the loadings of the occupied slots and the offset or, if `greedy`, take their mean.
 
@@ -79,7 +79,7 @@ def draw_loadings(
 
 @helper
 def _remove_gaps(
-    state: State, slots: np.ndarray, d: int, precision: np.ndarray, b: np.ndarray
+    state: FeatureState, slots: np.ndarray, d: int, precision: np.ndarray, b: np.ndarray
 ) -> None:
     """Take the rows in which column d is missing out of its system."""
     z, held = state.z, np.empty(len(slots), np.int64)

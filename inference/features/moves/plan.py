@@ -13,8 +13,8 @@ import numpy as np
 from ...numerics.jit import helper
 from ...numerics.simd import WIDTH
 from ...numerics.streams import draw_key, uniform_at
-from ..prior import STICKS, Prior, beta_shapes, draw_log_odds, stick_log_odds
-from ..state import STIFF, State, nonzero
+from ..prior import ColumnPrior, draw_log_odds, stick_log_odds
+from ..state import STIFF, FeatureState, nonzero
 
 SAMPLE, CLIMB, HOLD = range(3)
 BLOCK = 2048  # rows that share one record of changes, whatever the number of threads
@@ -56,7 +56,7 @@ SLOT, FIRST, LENGTH, PARTNER = range(4)
 
 @helper
 def plan_sweep(
-    state: State, prior: Prior, pairs: bool, mode: int, rng: np.random.Generator
+    state: FeatureState, prior: ColumnPrior, pairs: bool, mode: int, rng: np.random.Generator
 ) -> Plan:
     z, loadings, noise = state.z, state.loadings, state.noise
     (rows, capacity), columns = z.shape, len(noise)
@@ -73,8 +73,8 @@ def plan_sweep(
     for i, k in enumerate(slots):
         features[i, SLOT], m = k, state.counts[k]
         if mode != SAMPLE:
-            log_odds = math.log(m / (rows - m + beta_shapes(prior)[1]))
-        elif prior.kind == STICKS:
+            log_odds = math.log(m / (rows - m + prior.b))
+        elif prior.keeps_frequencies:
             log_odds = stick_log_odds(prior.log_frequency[k])
         else:
             log_odds = draw_log_odds(prior, m, rng)
@@ -110,7 +110,7 @@ def plan_sweep(
 
 
 @helper
-def apply_changes(state: State, plan: Plan) -> None:
+def apply_changes(state: FeatureState, plan: Plan) -> None:
     """Add the blocks' changes to the sums, in order."""
     features, changes, gram = plan.features, plan.changes, state.gram
     size, offset = len(features), state.z.shape[1]

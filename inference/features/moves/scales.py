@@ -5,8 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ....models.features.likelihood import scale_quantile
+from ....models.features.spec import FeatureSpec
+from ...draws import Arrays
 from ...numerics.jit import helper, lean
-from ..state import STIFF, State, gaps_of, is_seen, nonzero, residual
+from ..state import FeatureState, nonzero
+
+_LARGEST = 1e130  # so that a variance, times the square of a ratio, is a double
 
 
 class Scales(NamedTuple):
@@ -37,6 +42,35 @@ class Scales(NamedTuple):
     observed: np.ndarray
 
 
+def new_scales(spec: FeatureSpec, state: FeatureState) -> tuple[Scales, Arrays]:
+    """The Spec's scales, each at its prior's median, and each role's places in their `values`."""
+    (rows, slots), columns, offset = state.z.shape, len(state.noise), spec.offset or spec.noise
+    places, priors = {}, np.empty((3, 0))
+    for role, each in spec.scales.items():
+        places[role] = priors.shape[1] + np.arange(math.prod(each.shape)).reshape(each.shape)
+        bounds = [np.full(each.shape, p).ravel() for p in (each.lower, each.upper, each.tail)]
+        priors = np.hstack([priors, bounds])
+    of_column, of_slot = np.full(columns, places.get("noise_sd", -1)), np.full(slots + 1, -1)
+    of_slot[:-1] = places.get("loading_ratio", -1)
+    of_slot[-1] = places.get(
+        "loading_ratio" if "loading_ratio" in offset.shares else "offset_ratio", -1
+    )
+    tied = np.repeat(["noise_sd" in each.shares for each in (spec.loadings, offset)], [slots, 1])
+    noise, base = np.full(columns, np.ravel(spec.noise.base), float), np.empty(state.spread.shape)
+    base[:-1], base[-1] = spec.loadings.base, offset.base
+    sizes = np.r_[priors[0], priors[1], noise, base.min(), base.max()]
+    if not (np.all((sizes > 1 / _LARGEST) & (sizes < _LARGEST)) and np.all(priors[0] < priors[1])):
+        raise ValueError(
+            f"The noise, the loadings' scale and their bounds must lie in order between "
+            f"{1 / _LARGEST:g} and {_LARGEST:g}. Multiply the table by a constant, or check them."
+        )
+    values = np.r_[scale_quantile(0.5, *priors), 1.0]
+    observed = float(rows) - np.bincount(state.gap_columns, minlength=columns)
+    lower, upper, tail = np.ascontiguousarray(priors)
+    scales = Scales(values, lower, upper, tail, of_column, of_slot, tied, noise, base, observed)
+    return scales, places
+
+
 @helper
 def apply_scales(scales: Scales, noise: np.ndarray, spread: np.ndarray) -> None:
     """Work out the noise and the loadings' prior standard deviations."""
@@ -52,9 +86,9 @@ def apply_scales(scales: Scales, noise: np.ndarray, spread: np.ndarray) -> None:
 
 @helper
 def draw_scales(
-    state: State, scales: Scales, errors: np.ndarray, greedy: bool, rng: np.random.Generator
-) -> float:
-    """Draw the noise's scales, then the loadings', and return the observed cells' log-likelihood.
+    state: FeatureState, scales: Scales, errors: np.ndarray, greedy: bool, rng: np.random.Generator
+) -> None:
+    """Draw the noise's scales, and then the loadings'.
 
     `errors` are those of `squared_errors`. Gaps and the loadings of empty slots are integrated out,
     and the latter then drawn afresh.
@@ -90,64 +124,6 @@ def draw_scales(
     for k in range(0 if greedy else len(loadings) - 1):
         for d in range(0 if state.counts[k] else columns):
             loadings[k, d] = spread[k, d] * rng.standard_normal()
-    log_likelihood = 0.0
-    for d in range(columns):
-        variance = noise[d] ** 2
-        log_likelihood -= scales.observed[d] * math.log(2 * math.pi * variance)
-        log_likelihood -= errors[d] / variance
-    return 0.5 * log_likelihood
-
-
-@helper
-def squared_errors(state: State) -> np.ndarray:
-    """Each column's sum of squared residuals, over its observed cells.
-
-    It comes from the sums, unless it is so small a part of them that they have lost it.
-    """
-    loadings, slots = state.loadings, nonzero(state.counts, len(state.counts))
-    columns = len(state.noise)
-    errors, left, sizes = np.empty(columns), np.empty(columns), np.empty(columns)
-    for d in range(columns):
-        errors[d] = sizes[d] = state.squares[d]
-    for i, k in enumerate(slots):
-        for d in range(columns):
-            left[d] = state.gram[k, k] * loadings[k, d] - 2 * state.cross[k, d]
-            sizes[d] += state.gram[k, k] * state.spread[k, d] ** 2
-        for j in slots[:i]:
-            shared = 2 * state.gram[k, j]
-            for d in range(columns):
-                left[d] += shared * loadings[j, d]
-        for d in range(columns):
-            errors[d] += loadings[k, d] * left[d]
-    _discount_gaps(state, slots, np.empty(len(slots), np.uint64), errors)
-    lost = False
-    for d in range(columns):
-        lost |= 100 * sizes[d] > STIFF * max(errors[d], state.noise[d] ** 2)
-        errors[d] = max(errors[d], 0.0)
-    if lost:
-        errors.fill(0.0)
-        for n in range(len(state.x)):
-            residual(state.x, state.z, loadings, n, left)
-            for d in range(columns):
-                errors[d] += is_seen(state, n, d) * left[d] ** 2
-    return errors
-
-
-@lean
-def _discount_gaps(state: State, slots: np.ndarray, held: np.ndarray, errors: np.ndarray) -> None:
-    """Take the gaps' squared residuals out of `errors`. `held` is scratch."""
-    x, z, loadings = state.x, state.z, state.loadings
-    features = slots[: len(slots) - (state.counts[-1] > 0)]
-    for n in range(len(state.seen)):
-        gaps, size = state.gap_columns[gaps_of(state, n)], 0
-        for i in range(len(features) if len(gaps) else 0):
-            held[size] = features[i]
-            size += z[n, np.uint64(features[i])]
-        for d in gaps:
-            left = x[n, d] - loadings[-1, d]
-            for k in held[:size]:
-                left -= loadings[k, d]
-            errors[d] -= left**2
 
 
 @lean

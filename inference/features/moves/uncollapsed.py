@@ -12,11 +12,11 @@ import numpy as np
 from ...numerics.jit import helper, inlined, lean
 from ...numerics.simd import WIDTH, if_less, load, splat, store, total
 from ...numerics.streams import normal_at, uniform_at
-from ..state import STIFF, State, gaps_of, is_seen
+from ..state import STIFF, FeatureState, gaps_of, is_seen
 from .plan import BLOCK, CLIMB, FIRST, HOLD, LENGTH, PARTNER, SLOT, Plan
 
 
-class Work(NamedTuple):
+class SweepWork(NamedTuple):
     """One thread's working memory. Features lie along the lanes, as in the plan's weights."""
 
     held: np.ndarray  # (2, padded K): the bits of two rows
@@ -36,7 +36,7 @@ class _Row(NamedTuple):
 
 
 @helper
-def new_work(plan: Plan) -> Work:
+def new_work(plan: Plan) -> SweepWork:
     size, padded = len(plan.features), plan.weights.shape[1]
     moves, count, stiff = np.empty((2 * size, 2), np.int64), size, False
     for i in range(size):
@@ -45,11 +45,13 @@ def new_work(plan: Plan) -> Work:
         moves[count, 1] = plan.features[i, PARTNER]
         count += plan.features[i, PARTNER] >= 0
     held, scores = np.zeros((2, padded)), np.zeros((2, padded))
-    return Work(held, scores, np.empty(padded), moves[:count], np.empty(size + 1, np.int64), stiff)
+    return SweepWork(
+        held, scores, np.empty(padded), moves[:count], np.empty(size + 1, np.int64), stiff
+    )
 
 
 @lean
-def sweep_block(state: State, plan: Plan, work: Work, block: int) -> None:
+def sweep_block(state: FeatureState, plan: Plan, work: SweepWork, block: int) -> None:
     """Update a block of Z, redraw its gaps, and record the changes to the sums."""
     last, changes = min((block + 1) * BLOCK, len(state.x)), plan.changes[block]
     for first in range(block * BLOCK, last, 2):
@@ -69,7 +71,7 @@ def sweep_block(state: State, plan: Plan, work: Work, block: int) -> None:
 
 
 @inlined
-def _score_rows(state: State, plan: Plan, work: Work, n: int, m: int) -> None:
+def _score_rows(state: FeatureState, plan: Plan, work: SweepWork, n: int, m: int) -> None:
     """Read and score two rows, which share each load of the weights."""
     x, z, features, weights, held = state.x, state.z, plan.features, plan.weights, work.held
     size, columns, padded = len(features), x.shape[1], weights.shape[1]
@@ -88,7 +90,7 @@ def _score_rows(state: State, plan: Plan, work: Work, n: int, m: int) -> None:
 
 
 @inlined
-def _residual(state: State, plan: Plan, row: _Row, d: int) -> float:
+def _residual(state: FeatureState, plan: Plan, row: _Row, d: int) -> float:
     sums = splat(0.0)
     for lane in range(0, len(row.held), WIDTH):
         sums += load(row.held, lane) * load(plan.weights[d], lane)
@@ -96,7 +98,7 @@ def _residual(state: State, plan: Plan, row: _Row, d: int) -> float:
 
 
 @inlined
-def _discount_gaps(state: State, plan: Plan, row: _Row) -> None:
+def _discount_gaps(state: FeatureState, plan: Plan, row: _Row) -> None:
     """Make the row's scores and costs those of its observed cells."""
     for lane in range(0, len(row.held), WIDTH):
         store(row.costs, lane, load(plan.weights[-1], lane))
@@ -109,7 +111,7 @@ def _discount_gaps(state: State, plan: Plan, row: _Row) -> None:
 
 
 @lean
-def _score_cells(state: State, plan: Plan, row: _Row) -> None:
+def _score_cells(state: FeatureState, plan: Plan, row: _Row) -> None:
     """Work out the row's scores and costs afresh, from its observed cells."""
     for i in range(len(row.held)):
         row.scores[i], row.costs[i] = plan.weights[-2, i], 0.0
@@ -122,7 +124,7 @@ def _score_cells(state: State, plan: Plan, row: _Row) -> None:
 
 
 @inlined
-def _may_flip(state: State, plan: Plan, moves: np.ndarray, row: _Row) -> bool:
+def _may_flip(state: FeatureState, plan: Plan, moves: np.ndarray, row: _Row) -> bool:
     """Most rows are certain, and one uniform against a bound on any flip's chance settles them."""
     chance = 0.0
     for lane in range(0, len(row.held), WIDTH):
@@ -135,7 +137,9 @@ def _may_flip(state: State, plan: Plan, moves: np.ndarray, row: _Row) -> bool:
 
 
 @inlined
-def _offer_flips(state: State, plan: Plan, work: Work, row: _Row, changes: np.ndarray) -> None:
+def _offer_flips(
+    state: FeatureState, plan: Plan, work: SweepWork, row: _Row, changes: np.ndarray
+) -> None:
     """Offer a row each single flip, and then each pair."""
     u, moves = _uniform(state, plan, row, 0), work.moves
     for move in range(len(moves)):
@@ -155,13 +159,13 @@ def _offer_flips(state: State, plan: Plan, work: Work, row: _Row, changes: np.nd
 
 
 @inlined
-def _uniform(state: State, plan: Plan, row: _Row, which: int) -> float:
+def _uniform(state: FeatureState, plan: Plan, row: _Row, which: int) -> float:
     """One of the row's uniforms. When climbing it is 1, so that only sure flips are taken."""
     return 1.0 if plan.mode == CLIMB else uniform_at(plan.key, which * len(state.x) + row.n)
 
 
 @inlined
-def _is_frozen(state: State, plan: Plan, row: _Row, i: int) -> bool:
+def _is_frozen(state: FeatureState, plan: Plan, row: _Row, i: int) -> bool:
     past = row.n - plan.features[i, FIRST]
     return past + len(state.x) * (past < 0) < plan.features[i, LENGTH]
 
@@ -176,7 +180,7 @@ def _exp_bound(gain: Any) -> Any:
 
 
 @inlined
-def _gain(state: State, plan: Plan, row: _Row, i: int, j: int) -> float:
+def _gain(state: FeatureState, plan: Plan, row: _Row, i: int, j: int) -> float:
     """The change in the log posterior from flipping features i and j, or i alone if they agree."""
     weights, s, t = plan.weights, 1 - 2 * row.held[i], 1 - 2 * row.held[j]
     gain = s * row.scores[i] - row.costs[i]
@@ -189,7 +193,7 @@ def _gain(state: State, plan: Plan, row: _Row, i: int, j: int) -> float:
 
 
 @inlined
-def _flip(state: State, plan: Plan, row: _Row, i: int, changes: np.ndarray) -> None:
+def _flip(state: FeatureState, plan: Plan, row: _Row, i: int, changes: np.ndarray) -> None:
     """Flip a bit, and follow it in the sums and in the row's scores."""
     held, weights, columns = row.held, plan.weights, len(state.noise)
     size, sign = len(plan.features), 1 - 2 * held[i]
@@ -210,7 +214,7 @@ def _flip(state: State, plan: Plan, row: _Row, i: int, changes: np.ndarray) -> N
 
 @inlined
 def _draw_gaps(
-    state: State, plan: Plan, row: _Row, holding: np.ndarray, changes: np.ndarray
+    state: FeatureState, plan: Plan, row: _Row, holding: np.ndarray, changes: np.ndarray
 ) -> None:
     """Draw the gaps given the row's features or, when climbing, put them at their means."""
     size, count, x = len(plan.features), 0, state.x[row.n]

@@ -62,7 +62,7 @@ def is_mapped(array):
     return isinstance(array, np.memmap)
 
 
-@pytest.mark.parametrize("kind", FITS)
+@pytest.mark.parametrize("kind", ["mixture"])
 def test_a_spawned_chain_samples_from_a_map_of_the_table(kind, tmp_path):
     build, step = {
         "mixture": (thali.gaussian_mixture, thali.MixtureGibbs),

@@ -8,33 +8,31 @@ import pytest
 from harness import assert_frequencies, assert_invariant, assert_means
 from scipy import special
 
-from thali.inference.features.draw import Moves
+from thali.inference.features.draw import FeatureMoves
 from thali.inference.features.moves.plan import BLOCK
 from thali.inference.features.moves.scales import Scales
-from thali.inference.features.prior import FINITE, PROCESS, STICKS, Prior
-from thali.inference.features.sampler import Chain, Sampler, default_moves
+from thali.inference.features.prior import PriorSampler
+from thali.inference.features.sampler import FeatureSampler, default_moves
 from thali.inference.features.state import new_state
 from thali.inference.numerics.streams import open_stream
 from thali.models.features import buffet
+from thali.models.features.laws import IBP, FeatureMatrix, FiniteBuffet, StickBuffet
 from thali.models.features.likelihood import scale_quantile
+from thali.models.spec import Gamma
 
 MOVES = {
-    "parameters": Moves(),
-    "uncollapsed": Moves(uncollapsed=True),
-    "pair flips": Moves(uncollapsed=True, pair_flips=True),
-    "births": Moves(uncollapsed=True, births=6),
-    "collapsed": Moves(collapsed=4),
-    "complement": Moves(complement=1.0),
-    "reallocate": Moves(reallocate=3.0),
-    "split-merge": Moves(split_merge=3.0),
-    "all": Moves(True, True, 2, 4, 0.5, 3.0, 3.0),
+    "parameters": FeatureMoves(),
+    "uncollapsed": FeatureMoves(uncollapsed=True),
+    "pair flips": FeatureMoves(uncollapsed=True, pair_flips=True),
+    "births": FeatureMoves(uncollapsed=True, births=6),
+    "collapsed": FeatureMoves(collapsed=4),
+    "complement": FeatureMoves(complement=1.0),
+    "reallocate": FeatureMoves(reallocate=3.0),
+    "split-merge": FeatureMoves(split_merge=3.0),
+    "all": FeatureMoves(True, True, 2, 4, 0.5, 3.0, 3.0),
 }
-PRIORS = {
-    "process": (PROCESS, 1.0, 0.0),
-    "three-parameter": (PROCESS, 0.7, 0.3),
-    "finite": (FINITE, 1.0, 0.0),
-    "sticks": (STICKS, 1.0, 0.0),
-}
+PROCESS, FINITE, STICKS = IBP(), FiniteBuffet(), StickBuffet()
+PRIORS = {"process": PROCESS, "three-parameter": IBP(0.7, 0.3), "finite": FINITE, "sticks": STICKS}
 
 
 class Joint:
@@ -43,8 +41,8 @@ class Joint:
     def __init__(self, prior, moves, seed, tied=True, alpha_prior=(4.0, 4.0)):
         self.rng = np.random.default_rng(seed)
         self.stream = open_stream(self.rng)
-        self.kind, *self.shape = PRIORS[prior]
-        self.slots = slots = 20 if self.kind == PROCESS else 4
+        self.kind = PRIORS[prior]
+        self.slots = slots = 4 if self.kind.truncated else 20
         gaps = np.zeros((5, 2))
         gaps[0, 0] = gaps[1, 0] = gaps[1, 1] = gaps[2, 0] = np.nan
         self.state = new_state(gaps, slots, offset=True)
@@ -61,14 +59,15 @@ class Joint:
             spread_base=np.tile([1.5, 0.9], (slots + 1, 1)),
             observed=np.array([2.0, 4.0]),
         )
-        prior = Prior(self.kind, 5, 1.0, *self.shape, np.zeros(slots))
-        self.sampler = Sampler(Chain(self.state, self.scales, moves), prior, alpha_prior)
+        alpha = Gamma(alpha_prior[0], 1 / alpha_prior[1])
+        prior = PriorSampler(FeatureMatrix(self.kind, alpha, 5, slots))
+        self.sampler = FeatureSampler(self.state, self.scales, moves, prior)
 
     def draw(self):
         rng, state, scales, slots = self.rng, self.state, self.scales, self.slots
         alpha, sticks = rng.gamma(4.0, 0.25), np.zeros(slots)
-        if self.kind == PROCESS:
-            z = buffet.draw(5, alpha, *self.shape, random_seed=rng)
+        if not self.kind.truncated:
+            z = buffet.draw(5, alpha, self.kind.concentration, self.kind.discount, random_seed=rng)
             if z.shape[1] > slots:
                 return self.draw()
             state.z[:] = 0
@@ -78,7 +77,7 @@ class Joint:
             chance = np.exp(sticks) if self.kind == STICKS else rng.beta(alpha / slots, 1, slots)
             state.z[:] = rng.random((5, slots)) < chance
             sticks *= self.kind == STICKS
-        self.sampler.prior = self.sampler.prior._replace(alpha=alpha, log_frequency=sticks)
+        self.sampler.prior.read({"alpha": alpha, "log_frequency": sticks})
         scales.values[:-1] = scale_quantile(rng.random(slots + 3), *scales[1:4])
         self.sampler.recount()
         state.loadings[:] = state.spread * rng.standard_normal(state.spread.shape)
@@ -94,7 +93,7 @@ class Joint:
             self.sampler.draw(self.rng, self.stream)
 
     def statistics(self, _):
-        state, prior = self.state, self.sampler.prior
+        state, prior = self.state, self.sampler.prior.numbers
         z, used = state.z, state.z.any(axis=0)
         counts, both = z.sum(axis=0), z.T @ z
         errors = state.seen * ((state.x - self.mean()) / state.noise) ** 2
@@ -159,8 +158,8 @@ def textbook(x, kind, slots, alpha, noise, spread, moves, threads=1):
         ),
         np.sum(~np.isnan(x), axis=0).astype(float),
     )
-    chain = Chain(new_state(x.copy(), slots, offset=False), scales, moves)
-    sampler = Sampler(chain, Prior(kind, rows, alpha, 1.0, 0.0, -np.ones(slots)), None, threads)
+    prior = PriorSampler(FeatureMatrix(kind, alpha, rows, slots))
+    sampler = FeatureSampler(new_state(x.copy(), slots, False), scales, moves, prior, threads)
     sampler.recount()
     return sampler
 

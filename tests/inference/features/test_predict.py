@@ -12,9 +12,13 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import thali
-from thali.inference.features.patterns import Buffet, integrate_rows
+from thali.inference.features.predict.patterns import Buffet, integrate_rows
 
-pytestmark = pytest.mark.filterwarnings("ignore:The chains|The two halves|There are only|LOO is")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:(The chains|The two halves of the chain) disagree about",
+    r"ignore:There are only \d+ effective draws",
+    r"ignore:\d+ draws a chain are too few to judge",
+)
 
 
 def fit(x, **options):
@@ -119,6 +123,7 @@ def test_loo_agrees_with_true_refits():
     assert loo.pareto_k.max() < 0.7
 
 
+@pytest.mark.filterwarnings("ignore:LOO is too hopeful")
 def test_loo_ranks_fits():
     x = workloads.features(0, 300, 30, 3).x
     with pytest.warns(UserWarning, match="slots were in use"):

@@ -100,7 +100,7 @@ def sampler_of_forty_features(rng, rows):
     model = thali.latent_features(x, max_features=40, **options)
     step = thali.FeatureGibbs(model=model, sampler="uncollapsed", rng=0)
     step.step(model.initial_point())
-    sampler = step.chain
+    sampler = step.chain.sampler
     sampler.state.z[:], sampler.state.loadings[:-1] = z, loadings
     sampler.recount()
     return sampler

@@ -1,23 +1,29 @@
 """The steps through `pm.sample`, on the ready-made model and on models of a user's own."""
 
+import dataclasses
 import itertools
 import logging
 import pickle
 
 import numpy as np
+import pandas as pd
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 import workloads
 from harness import assert_frequencies, assert_means
+from pymc.variational.opvi import ParametrizationError
 from scipy import special, stats
 
 import thali
 from thali import buffet
 from thali.inference.diagnostics import calibrate
-from thali.inference.steps.feature_graph import read_conjugate
 from thali.inference.steps.graph import UnsupportedModelError
+from thali.inference.steps.values import evaluate
+from thali.models.features.builder import feature_spec
 from thali.models.hyperpriors import LearnedGamma
+from thali.models.spec import map_tensors
 
 TWO_ROWS = np.array([[2, -1, 1.5, 0.5], [1, -2, 0.2, 1.5]])
 THREE_ROWS = np.array([[1.5, -1.0], [1.0, -0.4], [0.2, 1.2]])
@@ -244,7 +250,7 @@ def test_extra_term_on_the_loadings_and_z_is_sampled_right():
 def test_a_variable_with_another_use_is_left_to_nuts(name, lost):
     with thali.latent_features(THREE_ROWS) as model:
         pm.Normal("second", model[name].sum(), observed=1.0)
-    taken = {rv.name for rv in read_conjugate(model, model["z"]).roles.values()}
+    taken = {rv.name for rv in thali.FeatureGibbs.match(model, model["z"]).variables.values()}
     assert taken == {rv.name for rv in model.free_RVs} - lost
 
 
@@ -283,6 +289,115 @@ def test_step_follows_set_data_and_do():
     pm.set_data({"data": 10 * x}, model=model)
     assert sample(model, 50, 20, step=step).posterior["noise"].mean() == pytest.approx(5, abs=0.3)
     assert sample(pm.do(model, {"noise": 50.0}), 50, 20).posterior["loadings"].std() > 30
+
+
+def assert_same(one, other):
+    if dataclasses.is_dataclass(one):
+        assert type(one) is type(other)
+        one, other = (tuple(vars(each).values()) for each in (one, other))
+    if isinstance(one, tuple):
+        for pair in zip(one, other, strict=True):
+            assert_same(*pair)
+    else:
+        np.testing.assert_array_equal(one, other, strict=False)
+        assert np.shape(one) == np.shape(other)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"prior": thali.IBP(2.0, 0.3), "alpha": 3, "loading_sd": "shared"},
+        {"prior": "beta-bernoulli", "noise_sd": np.arange(1, 6), "max_features": 7},
+        {"prior": "stick-breaking", "offset": False, "noise": "shared"},
+        {"noise_sd": 0.5, "loading_sd": np.arange(1, 6)},
+    ],
+)
+def test_the_matcher_recovers_the_builders_spec(options):
+    x = workloads.features(0, 60, 4, 2).x
+    x = np.c_[x, x.sum(axis=1)]
+    x[0, 0] = np.nan
+    model = thali.latent_features(x, **options)
+    found = map_tensors(thali.FeatureGibbs.match(model, model["z"]).spec, evaluate)
+    assert_same(found, feature_spec(x, **options))
+    with pytest.raises(AssertionError):
+        assert_same(found, feature_spec(x, **options | {"alpha": 9}))
+
+
+@pytest.mark.parametrize("both", [False, True])
+def test_one_ratio_may_serve_the_loadings_and_the_offset(both):
+    with pm.Model() as model:
+        z, ratio = thali.BetaBernoulli("z", 1.5, shape=(3, 2)), thali.Scale("ratio", 0.3, 3)
+        loadings = thali.Loadings("loadings", sigma=ratio, shape=(2, 2))
+        more = thali.Scale("more", 0.999, 1.001) if both else 1
+        offset = thali.Loadings("offset", sigma=ratio * more, shape=2)
+        thali.LinearGaussian("x", z, loadings, 0.7, offset, observed=THREE_ROWS)
+    taken = {rv.name for rv in thali.FeatureGibbs.match(model, z).variables.values()}
+    assert taken == {"z", "ratio", "loadings", "offset"}
+    states, grid = matrices(3, 2), np.geomspace(0.3, 3, 201)[1::2]
+    scores = [
+        [buffet.log_marginal_likelihood(THREE_ROWS, np.c_[z, [1] * 3], 0.7, r) for z in states]
+        for r in grid
+    ]
+    chances = special.softmax(scores + finite_prior(states, 1.5)).sum(axis=1)
+    assert_means(sample(model, 4000).posterior["ratio"].values.T, [chances @ grid])
+
+
+def test_step_options_pass_through_sample():
+    model = thali.latent_features(workloads.blocks(0, 40).x)
+    options = {"sampler": "collapsed", "sweeps": 2, "search": False}
+    steps = {"thali": {"features": options}}, {"step": thali.FeatureGibbs(model=model, **options)}
+    given, made, default = (sample(model, 5, 2, **o).sample_stats["loglik"] for o in (*steps, {}))
+    assert given.equals(made)
+    assert not given.equals(default)
+
+
+def test_nuts_by_request_leaves_z_to_the_step_and_is_right():
+    with pm.Model() as model:
+        z = thali.BetaBernoulli("z", 1.5, shape=(3, 2))
+        loadings = thali.Loadings("loadings", sigma=1.0, shape=(2, 2))
+        thali.LinearGaussian("x", z, loadings, 0.7, observed=THREE_ROWS)
+        with pytest.raises(ParametrizationError, match="Discrete variables are not supported"):
+            pm.fit(10)
+        idata = sample(model, 5000, step=pm.NUTS())
+    states = matrices(3, 2)
+    scores = [buffet.log_marginal_likelihood(THREE_ROWS, each, 0.7, 1) for each in states]
+    assert_posterior_of_z(idata, states, scores + finite_prior(states, 1.5))
+
+
+def test_find_map_is_refused_and_the_density_is_not():
+    model = thali.latent_features(THREE_ROWS, max_features=2)
+    with pytest.raises(ValueError, match="find_MAP cannot move"):
+        pm.find_MAP(model=model, return_inferencedata=True, jitter=False)
+    whole, terms = model.logp(jacobian=False), model.logp(jacobian=False, sum=False)
+    logp = model.compile_fn([whole, sum(map(pt.sum, terms))], mode="FAST_COMPILE")
+    assert np.isclose(*logp(model.initial_point()))
+
+
+def test_floatx_of_32_bits_changes_nothing():
+    x = workloads.features(0, 100, 20, 2).x + 1e6
+    expected = sample(thali.latent_features(x, prior="stick-breaking"), 5, 2).posterior
+    with pytensor.config.change_flags(floatX="float32"):
+        model = thali.latent_features(x, prior="stick-breaking")
+        idata = sample(model, 5, 2)
+        assert thali.FeatureFit.from_draws(model, idata).n_features == 2
+    for name, values in expected.items():
+        np.testing.assert_allclose(idata.posterior[name], values, rtol=1e-5)
+
+
+def test_logp_is_finite_at_a_gap_however_the_value_is_held():
+    x, value = thali.LinearGaussian.dist([[1]], [[5.0, 5.0]], sigma=1), pt.matrix()
+    row, expected = np.array([[5.0, np.nan]]), [[stats.norm.logpdf(0), 0]]
+    np.testing.assert_allclose(pm.logp(x, value).eval({value: row}), expected, rtol=1e-6)
+    np.testing.assert_allclose(pm.logp(x, 1 * pytensor.shared(row)).eval(), expected, rtol=1e-6)
+
+
+def test_a_fit_after_do_keeps_the_columns_names():
+    frame = pd.DataFrame(workloads.features(0, 60, 3, 1).x, range(5, 65), ["a", "b", "c"])
+    model = pm.do(thali.latent_features(frame), {"alpha": 2.0})
+    found = thali.FeatureFit.from_draws(model, sample(model, 20, 5))
+    assert list(found.loadings.columns) == ["a", "b", "c"]
+    assert found.assignments.index.equals(frame.index)
 
 
 def test_advice_on_a_full_cap_and_a_large_trace(caplog):

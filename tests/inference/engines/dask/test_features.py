@@ -15,8 +15,14 @@ import thali
 from thali.inference.engines.dask import features as sharded
 from thali.inference.engines.dask.feature_shards import replay, sweep_shard
 from thali.inference.engines.dask.shards import Shards
+from thali.inference.features.prior import PriorSampler
 
-pytestmark = pytest.mark.filterwarnings("ignore:The", "ignore:All")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:(The chains|The two halves of the chain) disagree about",
+    r"ignore:There are only \d+ effective draws",
+    r"ignore:\d+ draws a chain are too few to judge",
+    "ignore:All 4 slots were in use",
+)
 DATA = features(1, 400, 20, 3)
 # So few rows that the number of features is in doubt.
 FEW = np.array([[0, 0], [0, 0], [2.5, 1], [-1, np.nan], [0, 0], [0, 0], [0, 0], [2, -2]])
@@ -45,7 +51,7 @@ def without_scheduling(monkeypatch):
         return [sweep_shard(s, chain.log[-1]) or replay(s, z, chain.log) for s, z in pairs]
 
     monkeypatch.setattr(Shards, "hold", lambda s, *a: copy.deepcopy(s.client.gather(hold(s, *a))))
-    monkeypatch.setattr(sharded._Chain, "_send", send)
+    monkeypatch.setattr(sharded.ShardedFeatureChain, "_send", send)
 
 
 def numbers(table, **options):
@@ -72,11 +78,11 @@ def test_shards_give_the_posterior_of_the_number_of_features(client, options, mo
 
 
 def test_that_check_fails_if_empty_slots_cannot_fill(client, monkeypatch):
-    def never(prior, counts, rng, draw=sharded._log_frequencies):
-        return np.where(counts > 0, draw(prior, counts, rng), -100.0)
+    def never(prior, counts, rng, draw=PriorSampler.log_frequencies):
+        return np.where(counts[:-1] > 0, draw(prior, counts, rng), -100.0)
 
     without_scheduling(monkeypatch)
-    monkeypatch.setattr(sharded, "_log_frequencies", never)
+    monkeypatch.setattr(PriorSampler, "log_frequencies", never)
     options = {"prior": "beta-bernoulli", "draws": 500}
     wrong, right = numbers(da.from_array(FEW), client=client, **options), numbers(FEW, **options)
     with pytest.raises(AssertionError, match="Beyond Monte Carlo error"):
@@ -144,6 +150,46 @@ def test_a_killed_worker_or_a_repeated_task_changes_no_draw(client, tmp_path, mo
     pd.testing.assert_frame_equal(loaded.transform(frame), probabilities)
     assert "all 400 rows" in str(loaded)
     client.wait_for_workers(2)
+
+
+def outside_the_sample(x, client):
+    """The positions of the rows that the driver does not hold."""
+    [sampled] = Shards(da.from_array(x), client).sampled
+    return np.setdiff1d(np.arange(len(x)), sampled)
+
+
+@pytest.mark.parametrize("code", [9999, 1e10])
+def test_a_wild_cell_outside_the_sample_takes_a_feature_and_spoils_nothing(client, code):
+    x = DATA.x.copy()
+    row = outside_the_sample(x, client)[0]
+    x[row, 0] = code
+    fit = thali.fit_features(da.from_array(x, (150, 20)), client=client, draws=40, **OPTIONS)
+    assert np.abs(fit.table.values).max() < 100
+    np.testing.assert_allclose(fit.noise_sd, 1, atol=0.15)
+    assert fit.n_features == 4
+    assert fit.loadings[3, 0] == pytest.approx(code, abs=8)
+    assert np.flatnonzero(fit.assignments.compute()[:, 3]).tolist() == [row]
+
+
+def test_a_feature_with_no_row_in_the_sample_is_found(client):
+    x = DATA.x.copy()
+    rows = outside_the_sample(x, client)[::50]
+    x[rows] += 4
+    fit = thali.fit_features(da.from_array(x, (150, 20)), client=client, draws=40, **OPTIONS)
+    assert fit.n_features == 4
+    np.testing.assert_array_equal(np.flatnonzero(fit.assignments.compute()[:, 3]), rows)
+
+
+def test_nothing_sent_to_the_workers_is_padded_for_the_drivers_processor(client, monkeypatch):
+    send, shapes = Shards.map, set()
+
+    def watched(shards, function, held, message):
+        shapes.update(each.shape for each in message if getattr(each, "dtype", 0) == np.float64)
+        return send(shards, function, held, message)
+
+    monkeypatch.setattr(Shards, "map", watched)
+    thali.fit_features(da.from_array(DATA.x), client=client, max_features=5, draws=2, **OPTIONS)
+    assert shapes == {(5 + 1, 20), (20 + 5 + 1 + 1,), (5,)}  # loadings, scales and frequencies
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.jit import lean
-from ..numerics.streams import uniform_at
+from ...numerics.jit import lean
+from ...numerics.streams import uniform_at
 
 
 class Swarm(NamedTuple):

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit
 
-from ..numerics import triangular as tri
-from ..numerics.jit import inlined, lean, lean_kernel
-from ..numerics.pinning import pin
-from ..numerics.simd import WIDTH, load, splat, store
-from ..numerics.streams import uniform_at
+from ...numerics import triangular as tri
+from ...numerics.jit import inlined, lean, lean_kernel
+from ...numerics.pinning import pin
+from ...numerics.simd import WIDTH, load, splat, store
+from ...numerics.streams import uniform_at
+from ..state import STIFF
 from .particles import Swarm, new_swarm, sum_patterns
-from .state import STIFF
 
 # A level that seems to add less than this share is skipped at random, and weighted up if it is not.
 # It then gets fewer particles too: under much noise, a row would use them all.
@@ -92,6 +92,12 @@ class _Job(NamedTuple):
     sums: Sums
 
 
+def by_effect(loadings: np.ndarray, noise: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The slots in use, in the order for a `Buffet`: by the variance that they add to a row."""
+    effects = np.sum((loadings / noise) ** 2, axis=1) * shares * (1 - shares)
+    return np.flatnonzero(shares)[np.argsort(effects[shares > 0])]
+
+
 def integrate_rows(
     x: np.ndarray, held: np.ndarray, buffet: Buffet, particles: int, keys: np.ndarray
 ) -> Sums:
@@ -121,7 +127,16 @@ def integrate_rows(
     by_column = np.zeros((columns, padded))
     by_column[:, :size] = buffet.loadings.T
     stiff = bool(np.any(buffet.loadings**2 @ levels.precisions[0] > STIFF))
-    model = _Model(buffet.loadings, by_column, buffet.log_weights, mean / spread, spread, stiff, log_prior, levels)
+    model = _Model(
+        buffet.loadings,
+        by_column,
+        buffet.log_weights,
+        mean / spread,
+        spread,
+        stiff,
+        log_prior,
+        levels,
+    )
     _integrate(pin(_Job(x, held, keys, model, row, new_swarm(size, particles), sums)))
     return sums
 

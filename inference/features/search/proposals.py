@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ...chain import checkpoint
+
 
 @dataclass(frozen=True)
 class View:
@@ -190,6 +192,7 @@ def _independent(white: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     rotation = np.zeros((white.shape[1],) * 2)
     step = white.T @ rng.standard_normal(white.shape)
     for _ in range(rng.choice([25, 25, 25, 150])):
+        checkpoint()
         u, _, vt = np.linalg.svd(step)
         rotation, before = u @ vt, rotation
         s = white @ rotation

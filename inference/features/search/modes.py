@@ -1,17 +1,19 @@
 """Two ways for the search to go from a proposed Z to a nearby mode, and to score it."""
 
+import copy
 import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import entr
 
-from ..numerics.streams import Stream
-from .draw import Moves
-from .estimate import Estimate
-from .moves.plan import CLIMB, SAMPLE
-from .prior import FINITE, STICKS, log_list_prior
-from .sampler import Chain, Sampler
+from ...chain import checkpoint
+from ...numerics.streams import Stream
+from ..draw import FeatureMoves
+from ..moves.plan import CLIMB, SAMPLE
+from ..predict.estimate import Estimate
+from ..prior import log_list_prior
+from ..sampler import FeatureSampler
 
 _CLIMBS = 12
 _FITS = 100
@@ -27,6 +29,10 @@ class Mode(NamedTuple):
     noise: np.ndarray
     values: np.ndarray
 
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.loadings, self.noise, self.z.mean(axis=0))
+
 
 class Climber:
     """Scores a mode by the posterior of its best Z. That is its mass, if rows are in no doubt.
@@ -36,7 +42,7 @@ class Climber:
 
     least_gain, real_gain = 0.01, 3.0  # in score: to be taken, and to be more than polish
 
-    def __init__(self, sampler: Sampler, rng: np.random.Generator, stream: Stream) -> None:
+    def __init__(self, sampler: FeatureSampler, rng: np.random.Generator, stream: Stream) -> None:
         self.sampler, self.state, self.rng, self.stream = sampler, sampler.state, rng, stream
         self.work = 0.0
         self._cells = self.state.x.size + 15 * len(self.state.gap_columns)  # gaps are dearer
@@ -63,12 +69,11 @@ class Climber:
         state.loadings[:size], state.loadings[-1] = mode.loadings[:-1], mode.loadings[-1]
         self.sampler.scales.values[:] = mode.values
         self.sampler.recount()
-        if self.sampler.prior.kind == STICKS and size:
-            frequency = np.maximum(state.counts[:size], 1) / (len(state.x) + 1)
-            sticks = self.sampler.prior.log_frequency
-            sticks[:size] = np.log(frequency)
-            gaps = self.rng.exponential(1 / self.sampler.prior.alpha, len(sticks) - size)
-            sticks[size:] = -math.log(len(state.x) + 1) - np.cumsum(gaps)
+        prior, rows = self.sampler.prior.numbers, len(state.x)
+        if prior.keeps_frequencies:
+            gaps = self.rng.exponential(1 / prior.alpha, len(prior.log_frequency) - size)
+            prior.log_frequency[:size] = np.log(np.maximum(state.counts[:size], 1) / (rows + 1))
+            prior.log_frequency[size:] = -math.log(rows + 1) - np.cumsum(gaps)
 
     def _improve(self, rival: float) -> float:
         """Alternate between the best loadings and the best rows."""
@@ -82,6 +87,7 @@ class Climber:
         return score
 
     def _sweep(self, mode: int) -> None:
+        checkpoint()
         self.work += self._cells * (np.count_nonzero(self.state.counts) + 10)
         self.sampler.sweep(mode, self.stream)
 
@@ -92,7 +98,7 @@ class Climber:
         """
         sampler, state, scales = self.sampler, self.state, self.sampler.scales
         log_likelihood = -math.inf
-        # Twice, and on while the noise falls by leaps, as it does after a very long feature's birth.
+        # Twice, and on while the noise falls by leaps, as after a very long feature's birth.
         for _ in range(_FITS):
             previous = log_likelihood
             log_likelihood, rest = sampler.draw_parameters(True, self.stream)
@@ -100,7 +106,7 @@ class Climber:
                 break
         used = sorted(set(scales.of_slot[state.counts > 0].tolist()) - {-1})
         rest -= scales.tail[used] @ np.log(scales.values[used] / scales.lower[used])
-        rest += log_list_prior(sampler.prior, state.counts) - _SCALE_COST * len(used)
+        rest += log_list_prior(sampler.prior.numbers, state.counts) - _SCALE_COST * len(used)
         return log_likelihood, rest
 
 
@@ -113,13 +119,15 @@ class Relaxer(Climber):
 
     least_gain, real_gain = 3.0, 10.0  # its scores are noisy
 
-    def __init__(self, sampler: Sampler, rng: np.random.Generator, stream: Stream) -> None:
+    def __init__(self, sampler: FeatureSampler, rng: np.random.Generator, stream: Stream) -> None:
         # Only the sweep is wanted, and with frequencies that follow the columns.
-        prior = (
-            sampler.prior._replace(kind=FINITE) if sampler.prior.kind == STICKS else sampler.prior
+        prior, moves = copy.copy(sampler.prior), FeatureMoves(uncollapsed=True, pair_flips=True)
+        prior.numbers = prior.numbers._replace(keeps_frequencies=False)
+        super().__init__(
+            FeatureSampler(sampler.state, sampler.scales, moves, prior, sampler.threads),
+            rng,
+            stream,
         )
-        chain = Chain(sampler.state, sampler.scales, Moves(uncollapsed=True, pair_flips=True))
-        super().__init__(Sampler(chain, prior, None, sampler.threads), rng, stream)
 
     def _improve(self, rival: float) -> float:
         score = -math.inf

@@ -11,13 +11,12 @@ from itertools import count
 
 import numpy as np
 
-from ..numerics.streams import Stream
+from ...numerics.streams import Stream
+from ..moves.plan import CLIMB
+from ..sampler import FeatureSampler
+from ..state import FeatureState, new_state
 from . import proposals
-from .estimate import Estimate
 from .modes import Climber, Mode, Relaxer
-from .moves.plan import CLIMB
-from .sampler import Chain, Sampler
-from .state import State, new_state
 
 _SAMPLES = 4000, 40_000  # rows, on the way to all of them
 _WORST = 1000  # rows, among which a rare feature is sought
@@ -25,7 +24,7 @@ _WORK = 6e10  # rows x columns x features, summed over sweeps: about ten seconds
 _DOUBT = 0.2  # nats a row by which a mode's mass may exceed the posterior of its best Z
 
 
-def search(sampler: Sampler, rng: np.random.Generator, stream: Stream) -> None:
+def search(sampler: FeatureSampler, rng: np.random.Generator, stream: Stream) -> None:
     """Move the sampler's state to the best mode that can be found from it."""
     length = len(sampler.state.x)
     order = rng.permutation(length)
@@ -58,16 +57,16 @@ def _weigh(climber: Climber, best: Mode, patience: int) -> tuple[Climber, Mode]:
     return climber, best
 
 
-def _of_rows(sampler: Sampler, rows: np.ndarray) -> Sampler:
+def _of_rows(sampler: FeatureSampler, rows: np.ndarray) -> FeatureSampler:
     state = sampler.state
     if len(rows) == len(state.x):
         return sampler
-    x = np.where(state.seen[rows], state.x[rows], np.nan) if len(state.seen) else state.x[rows]
+    x = state.rows(rows)
     observed = np.sum(~np.isnan(x), axis=0).astype(float)
     part = new_state(x, state.z.shape[1], bool(state.counts[-1]))
     part.z[:] = state.z[rows]
     scales = sampler.scales._replace(values=sampler.scales.values.copy(), observed=observed)
-    return Sampler(Chain(part, scales, sampler.moves), sampler.prior._replace(rows=len(rows)), None)
+    return FeatureSampler(part, scales, sampler.moves, sampler.prior.over(len(rows)))
 
 
 def _explore(climber: Climber, best: Mode, patience: int) -> Mode:
@@ -104,9 +103,9 @@ def _candidates(
             yield proposals.ALL[rng.integers(len(proposals.ALL))](view, rng)
 
 
-def _view(state: State, mode: Mode) -> proposals.View:
+def _view(state: FeatureState, mode: Mode) -> proposals.View:
     # Proposals amplify rounding error, so on a grid they do not depend on the data's units.
-    white = mode.loadings[:-1] / mode.noise, _residuals(state, mode, slice(None))
+    white = mode.loadings[:-1] / mode.noise, mode.estimate.residuals(state, mode.z)
     loadings, left = (np.round(each * 1024) / 1024 for each in white)
     room = state.z.shape[1] - len(loadings)
     return proposals.View(mode.z, loadings, left, bool(state.counts[-1]), room)
@@ -115,27 +114,16 @@ def _view(state: State, mode: Mode) -> proposals.View:
 def _extend(climber: Climber, found: Mode) -> Mode:
     """Carry the mode of a sample to more rows, and add the features that it was blind to."""
     state = climber.state
-    Estimate(found.loadings, found.noise, found.z.mean(axis=0)).assign(state)
+    found.estimate.assign(state)
     climber.install(found._replace(z=state.z[:, : found.z.shape[1]].copy()))
     climber.sampler.sweep(CLIMB, climber.stream)
     best, failures = climber.current(), 0
     while failures < 3 and best.z.shape[1] < state.z.shape[1]:
-        worst = np.argsort(_errors(state, best))[-_WORST:]
-        left = _residuals(state, best, worst)
+        worst = np.argsort(best.estimate.errors(state, best.z))[-_WORST:]
+        left = best.estimate.residuals(state, best.z, worst)
         new = np.zeros(len(state.x), bool)
-        new[worst] = proposals.followers(left, left[-1 - failures - climber.rng.integers(10)])
+        new[worst] = proposals.followers(left, left[-1 - failures * climber.rng.integers(1, 7)])
         mode = climber.settle(np.c_[best.z, new], best.values, best.score)
         gained = mode.score > best.score + climber.real_gain
         best, failures = (mode, 0) if gained else (best, failures + 1)
     return best
-
-
-def _residuals(state: State, mode: Mode, rows: np.ndarray | slice) -> np.ndarray:
-    left = state.x[rows] - mode.loadings[-1] - mode.z[rows] @ mode.loadings[:-1]
-    return left * (state.seen[rows] if len(state.seen) else 1) / mode.noise
-
-
-def _errors(state: State, mode: Mode) -> np.ndarray:
-    starts = range(0, len(mode.z), _SAMPLES[0])
-    blocks = (_residuals(state, mode, slice(start, start + _SAMPLES[0])) for start in starts)
-    return np.concatenate([np.vecdot(left, left) for left in blocks])

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...models.features.likelihood import scale_quantile
-from .patterns import Buffet, integrate_rows
+from ....models.features.likelihood import scale_quantile
+from .patterns import Buffet, by_effect, integrate_rows
 
 # Strata of the scale of a row's own feature. They narrow towards the tail, where wild rows are.
 _TAILS = np.r_[1, 0.6, 0.3, 0.1 * 0.25 ** np.arange(9)]
@@ -24,7 +24,7 @@ class Integral(NamedTuple):
     variance: np.ndarray
 
 
-class State(NamedTuple):
+class KeptDraw(NamedTuple):
     """One draw, as the group "states" holds it, over the columns that are modelled.
 
     Attributes
@@ -72,9 +72,8 @@ class State(NamedTuple):
 
         A row's result depends on its key and on `rng`, and not on the other rows.
         """
-        counts = self.counts[self.counts > 0]
-        effects = np.sum((self.loadings[: len(counts)] / self.noise_sd) ** 2, axis=1)
-        order = np.argsort(effects * counts * (rows + 1 - counts))
+        counts = self.counts
+        order = by_effect(self.loadings, self.noise_sd, counts / (rows + 1))
         if which is None:
             held, rate = np.zeros((len(x), len(order)), np.int8), self.new_rate
             others = counts[order] + np.zeros((2, 1))
@@ -144,17 +143,19 @@ class Predictor:
         self.chains = len(states["a"])
 
     @cached_property
-    def states(self) -> list[State]:
+    def states(self) -> list[KeptDraw]:
         places = np.ndindex(self.arrays["a"].shape)
-        return [State(*(self.arrays[name][place] for name in State._fields)) for place in places]
+        return [
+            KeptDraw(*(self.arrays[name][place] for name in KeptDraw._fields)) for place in places
+        ]
 
-    def _some(self, most: int = 200) -> list[State]:
+    def _some(self, most: int = 200) -> list[KeptDraw]:
         """Evenly spaced draws, fewer where the features are many and each draw is dear."""
         size = self.arrays["counts"].shape[2]
         number = min(len(self.states), int(np.clip(4e5 / size**2, most // 5, most)))
         return [self.states[i] for i in np.linspace(0, len(self.states) - 1, number).astype(int)]
 
-    def _integrals(self, x: np.ndarray) -> Iterator[tuple[State, Integral]]:
+    def _integrals(self, x: np.ndarray) -> Iterator[tuple[KeptDraw, Integral]]:
         rng, keys = np.random.default_rng(0), _keys(x)
         return ((state, state.integrate(x, self.rows, keys, rng)) for state in self._some())
 
@@ -212,6 +213,13 @@ class Predictor:
         pairs = zip(self.states, sizes, strict=True)
         parts = [state.simulate(size, self.rows, rng) for state, size in pairs if size]
         return rng.permutation(np.concatenate(parts))
+
+    def replicate(
+        self, chain: int, state: int, length: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The `length` fitted rows drawn afresh, given their features in one kept draw."""
+        draw = self.states[chain * len(self.states) // self.chains + state]
+        return rng.normal(draw.held(np.arange(length)) @ draw.loadings + draw.offset, draw.noise_sd)
 
     def left_out(self, x: np.ndarray, which: np.ndarray) -> np.ndarray:
         """(chain, draw, row): fitted rows' densities, given the other rows' features only."""

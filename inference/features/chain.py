@@ -1,0 +1,159 @@
+"""The chain of a `FeatureSpec`: from the Spec to a sampler's arrays, and from those to values."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ...models.features.builder import feature_spec
+from ...models.features.spec import FeatureSpec
+from ...models.options import one_of, whole_number
+from ..chain import CapReachedError, SpecChain
+from ..draws import Arrays, Draw
+from .draw import FeatureMoves
+from .links.identity import IdentityLink
+from .moves.loadings import columns_share_a_factor
+from .moves.plan import HOLD
+from .moves.scales import Scales, new_scales
+from .prior import PriorSampler
+from .records import record
+from .sampler import FeatureSampler, default_moves
+from .search.explore import search
+from .state import FeatureState
+
+
+class FeatureChain(SpecChain[FeatureSpec]):
+    """Its options are those of `FeatureGibbs`.
+
+    Attributes
+    ----------
+    every : int
+        The spacing of the draws whose record is whole.
+    may_grow : bool
+        Whether to give up once the slots are full, if they are only storage.
+    shares_model : bool
+        Whether other steps sample some of its given values.
+    """
+
+    default_tune = 300
+    every, may_grow, shares_model = 1, False, False
+
+    def __init__(
+        self,
+        spec: FeatureSpec,
+        sampler: str | FeatureMoves = "auto",
+        search: bool = True,
+        sweeps: int = 1,
+        threads: int = 1,
+    ) -> None:
+        if not isinstance(sampler, FeatureMoves):
+            one_of("sampler", sampler, ("auto", "collapsed", "uncollapsed"))
+        self.spec, self.link, self.moves, self.search = spec, IdentityLink(spec), sampler, search
+        self.sweeps, self.threads = whole_number("sweeps", sweeps), whole_number("threads", threads)
+
+    def prepare(self) -> None:
+        _load_kernels()
+
+    def start(self, rng: np.random.Generator, tune: int, draws: int) -> None:
+        super().start(rng, tune, draws)
+        self._build(None)
+
+    def condition(self, spec: FeatureSpec) -> None:
+        old, values = self.spec, self.write()
+        same = spec.x is old.x and spec.mean is old.mean and spec.center is old.center
+        self.spec, self.link = spec, self.link if same else IdentityLink(spec)
+        self._build(self.sampler.state if same else None)
+        if self.iteration:
+            self.read(values)
+
+    def _build(self, state: FeatureState | None) -> None:
+        spec, prior = self.spec, PriorSampler(self.spec.z)
+        state = state or self.link.new_state(prior.slots, spec.offset is not None)
+        scales, self._places = new_scales(spec, state)
+        self.link.check(scales.noise_base * np.r_[scales.upper, 1][scales.of_column])
+        self.sampler = FeatureSampler(
+            state, scales, self._moves(state, scales), prior, self.threads
+        )
+        self._counted = False
+
+    def _moves(self, state: FeatureState, scales: Scales) -> FeatureMoves:
+        """The collapsed sweep needs one factor for all columns, whatever the scales' values."""
+        moves, slots = self.moves, np.arange(len(state.counts) - (self.spec.offset is None))
+        if not isinstance(moves, FeatureMoves):
+            moves = default_moves(len(state.x), moves)
+        same = scales.tied[slots].all() or (scales.of_column == scales.of_column[0]).all()
+        if same and columns_share_a_factor(scales.spread_base, scales.noise_base, slots):
+            return moves
+        if moves.uncollapsed or not moves.collapsed:
+            return moves._replace(collapsed=0)
+        raise ValueError(
+            "sampler='collapsed' needs the loadings' scale to be the same multiple of the noise "
+            "in every column. Leave loading_sd alone, share the noise, or use sampler='auto'."
+        )
+
+    def read(self, values: Arrays) -> None:
+        state, self._counted = self.sampler.state, False
+        if state.x.shape != (len(values["z"]), values["loadings"].shape[1]):
+            raise ValueError("The data need a row for each of Z, and the loadings' columns.")
+        state.z[:], state.loadings[:-1] = values["z"] != 0, values["loadings"]
+        state.loadings[-1] = values.get("offset", 0.0) - self.spec.center
+        for role, place in self._places.items():
+            self.sampler.scales.values[place] = values[role]
+        self.sampler.prior.read(values)
+
+    def write(self) -> Arrays:
+        sampler, state = self.sampler, self.sampler.state
+        values = sampler.prior.write()
+        values["z"], values["loadings"] = state.z.copy(), state.loadings[:-1].copy()
+        if self.spec.offset:
+            values["offset"] = state.loadings[-1] + self.spec.center
+        for role, place in self._places.items():
+            values[role] = np.asarray(sampler.scales.values[place])
+        return values
+
+    def advance(self) -> dict[str, Any]:
+        if not self._counted:
+            self.sampler.recount()
+            self._counted = True
+        log_likelihood, prior = self._draw(self.sampler), self.sampler.prior
+        if not math.isfinite(log_likelihood):
+            raise ValueError("The likelihood is not finite. Check the initial values and priors.")
+        occupied = np.count_nonzero(self.sampler.state.counts[:-1])
+        if self.may_grow and occupied == prior.slots and not prior.law.truncated:
+            raise CapReachedError
+        return {"n_features": occupied, "loglik": log_likelihood}
+
+    def _draw(self, sampler: FeatureSampler) -> float:
+        """Make the moves of one draw, after a search if one is due.
+
+        Features would absorb a regression term before NUTS could learn it. So where other steps
+        sample its inputs, Z is kept empty for a while, and is searched again as they settle.
+        """
+        if self.iteration == 0:
+            parts = (1, 2, 3) if self.shares_model else (0,)
+            due = self.search and self.tune and not sampler.state.z.any()
+            self._searches = [self.tune * part // 5 for part in parts if due]
+        if self.iteration in self._searches:
+            # Its products are small, and BLAS's threads would only fight the other chains'.
+            with threadpool_limits(1, "blas"):
+                search(sampler, self.rng, self.stream)
+        elif self._searches and self.iteration < self._searches[0]:
+            sampler.sweep(HOLD, self.stream)
+            return sampler.draw_parameters(False, self.stream)[0]
+        for _ in range(self.sweeps - 1):
+            sampler.draw(self.rng, self.stream)
+        return sampler.draw(self.rng, self.stream)
+
+    def record(self, statistics: dict[str, Any]) -> Draw:
+        whole = (self.iteration - self.tune - 1) % self.every == 0
+        return record(self.spec, self.write(), statistics["loglik"], whole)
+
+
+@cache
+def _load_kernels() -> None:
+    """Compile or load the kernels, by one draw on a tiny table."""
+    chain = FeatureChain(feature_spec(np.log(np.arange(1.0, 13.0)).reshape(6, 2)))
+    chain.start(np.random.default_rng(0), 1, 1)
+    chain.record(chain.advance())

@@ -1,0 +1,1 @@
+"""What draws of the parameters say of rows whose features are not known."""

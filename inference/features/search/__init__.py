@@ -1,0 +1,1 @@
+"""The warm-up search for the mode."""

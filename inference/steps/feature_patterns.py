@@ -1,0 +1,124 @@
+"""The patterns by which the matcher recovers a feature model's Spec from a PyMC graph."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor import scalar
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Dot
+from pytensor.tensor.random.basic import NormalRV
+
+from ...models.data.redundancy import Relation
+from ...models.data.table import Table, read_table
+from ...models.features.laws import LAWS, FeatureMatrix
+from ...models.features.likelihood import LinearGaussianRV, LoadingsRV, ScaleRV
+from ...models.features.priors import FeatureMatrixRV
+from ...models.features.spec import FeatureSpec, ScalePrior, Spread
+from ...models.spec import tensors
+from .graph import UnsupportedModelError, other_uses, parameters, parents, unwrap
+from .matcher import GraphMatcher
+from .values import evaluate
+
+
+def feature_matrix(matcher: GraphMatcher, z: Any) -> FeatureMatrix:
+    """The pattern of Z and its prior."""
+    if z.type.ndim != 2:
+        raise UnsupportedModelError(f"{z.name!r} is a batch of matrices: declare each apart")
+    *own, rows, slots = matcher.require("z", z, FeatureMatrixRV)
+    [law] = [each for each in LAWS.values() if isinstance(z.owner.op, each.rv_type)]
+    prior, alpha = law.match(matcher, *own)
+    return FeatureMatrix(prior, alpha, rows, slots)
+
+
+def linear_gaussian(matcher: GraphMatcher, z: Any) -> FeatureSpec:
+    """The pattern of a whole model that `FeatureChain` can sample."""
+    model, matrix = matcher.model, feature_matrix(matcher, z)
+    x, loadings, terms = _likelihood(model, z)
+    if matrix.prior.keeps_frequencies and tensors(matrix.prior):
+        raise UnsupportedModelError(f"the frequencies of {z.name!r} are not its own sticks")
+    noise = _spread(matcher, "noise_sd", sigma := matcher.parameters(x)[1])
+    mean, sd = matcher.require("loadings", loadings, LoadingsRV)
+    if parents(model, [mean]) or evaluate(mean).any():
+        raise UnsupportedModelError(f"the prior mean of {loadings.name!r} is not zero")
+    spread, offset, center, known = _spread(matcher, "loading_ratio", sd), None, 0.0, 0.0
+    for term in terms:
+        whole_row = term.ndim == 1 and term.type.broadcastable <= x.type.broadcastable[1:]
+        if whole_row and (found := matcher.take("offset", term, LoadingsRV)):
+            center, offset = found[0], _spread(matcher, "offset_ratio", found[1])
+        else:
+            known = known + term
+    data, relation = model.rvs_to_values[x], _source(model, x)[1]
+    return FeatureSpec(data, relation, matrix, noise, spread, offset, center, known, not sigma.ndim)
+
+
+def _spread(matcher: GraphMatcher, role: str, sd: Any) -> Spread:
+    """Take a standard deviation apart into a `Scale` for this role, others' scales, and a rest."""
+    scale, rest, taken = None, [], matcher.variables
+    shares: list[str] = []
+    for factor in _operands(sd, scalar.Mul):
+        op = factor.owner and factor.owner.op
+        by_slot = isinstance(op, DimShuffle) and op.new_order == (0, "x")
+        rv = factor.owner.inputs[0] if by_slot and role == "loading_ratio" else factor
+        # The offset has one ratio at most: the loadings', or its own.
+        sharing = "noise_sd" if taken.get("noise_sd") is factor else None
+        if role == "offset_ratio" and not factor.ndim and taken.get("loading_ratio") is factor:
+            sharing = None if scale else "loading_ratio"
+        fits = rv.ndim <= (role == "noise_sd" or rv is not factor) and "loading_ratio" not in shares
+        if sharing and sharing not in (role, *shares):
+            shares.append(sharing)
+        elif fits and (found := matcher.take(role, rv, ScaleRV)):
+            scale = ScalePrior(found[0], found[1], found[2], tuple(evaluate(rv.shape).tolist()))
+        else:
+            rest.append(factor)
+    return Spread(math.prod(rest, start=pt.constant(1.0, dtype="float64")), scale, tuple(shares))
+
+
+def _likelihood(model: pm.Model, z: Any) -> tuple[Any, Any, list[Any]]:
+    """Find x ~ Normal(z @ loadings + a sum of terms, sigma), with one sigma a column at most."""
+    for x in other_uses(model, z, []):
+        if x in model.observed_RVs and type(x.owner.op) in (NormalRV, LinearGaussianRV):
+            mu, sigma = parameters(x)
+            terms = _operands(mu, scalar.Add)
+            for term in terms:
+                op = term.owner and term.owner.op
+                if not isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
+                    continue
+                left, loadings = map(unwrap, term.owner.inputs)
+                plain = x.ndim == loadings.type.ndim == 2 and all(sigma.type.broadcastable[:-1])
+                if left is z and plain and term.type.broadcastable <= x.type.broadcastable:
+                    terms.remove(term)
+                    return x, loadings, terms
+    raise UnsupportedModelError(f"{z.name!r} has no linear-Gaussian likelihood")
+
+
+def _operands(variable: Any, operation: type) -> list[Any]:
+    """The terms of a sum, or the factors of a product."""
+    variable = unwrap(variable)
+    op = variable.owner and variable.owner.op
+    if isinstance(op, Elemwise) and isinstance(op.scalar_op, operation):
+        return [each for part in variable.owner.inputs for each in _operands(part, operation)]
+    return [variable]
+
+
+def observed_table(model: pm.Model, z: Any) -> Table:
+    """The table that the builder was given, if the model still observes it, or else its data."""
+    x = _likelihood(model, z)[0]
+    if table := _source(model, x)[0]:
+        return table
+    names = model.coords.get(model.named_vars_to_dims.get(x.name, (None, None))[-1])
+    table = read_table(evaluate(model.rvs_to_values[x]))
+    return Table(table.values, tuple(names)) if names else table
+
+
+def _source(model: pm.Model, x: Any) -> tuple[Table | None, Relation]:
+    values = evaluate(model.rvs_to_values[x])
+    if source := getattr(x.tag, "source", None):
+        table, relation = source
+        given = table.values[:, relation.kept] if len(relation.derived) else table.values
+        if given is values or np.array_equal(given, values, equal_nan=True):
+            return source
+    return None, Relation.identity(values.shape[1])

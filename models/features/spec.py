@@ -1,0 +1,114 @@
+"""What is believed in a linear-Gaussian feature model, and the PyMC model that says so."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.gradient import UndefinedGrad
+
+from ..core import as_floats
+from ..data.redundancy import Relation
+from ..data.table import Table
+from ..spec import Spec, declare
+from .laws import FeatureMatrix
+from .likelihood import LinearGaussian, Loadings, Scale
+
+
+class _NoAscent(UndefinedGrad):
+    def pullback(self, *_: Any) -> Any:
+        raise ValueError(
+            "find_MAP cannot move the feature matrix, and would answer as if there were no "
+            "features. Use pm.sample or thali.fit_features, whose warm-up searches for the mode."
+        )
+
+
+class FeatureModel(pm.Model):
+    """Only an optimiser wants the gradient of the whole density without its Jacobians."""
+
+    def logp(self, vars: Any = None, jacobian: bool = True, sum: bool = True) -> Any:
+        logp = super().logp(vars, jacobian, sum)
+        return _NoAscent()(logp) if vars is None and sum and not jacobian else logp
+
+
+@dataclass(frozen=True)
+class ScalePrior:
+    """A `Scale` that the chain draws: one, or one for each column or slot."""
+
+    lower: Any
+    upper: Any
+    tail: Any
+    shape: tuple[int, ...] = ()
+
+    def declare(self, name: str, axis: str) -> Any:
+        return Scale(name, self.lower, self.upper, self.tail, dims=axis if self.shape else None)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A standard deviation: `base`, times its own `scale`, times the scales that it `shares`."""
+
+    base: Any = 1.0
+    scale: ScalePrior | None = None
+    shares: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSpec(Spec):
+    """x ~ Normal(mean + offset + z @ loadings, noise), over the columns that `relation` keeps.
+
+    The loadings are normal about zero, and the offset, if there is one, about `center`.
+    """
+
+    x: Any
+    relation: Relation
+    z: FeatureMatrix
+    noise: Spread
+    loadings: Spread
+    offset: Spread | None
+    center: Any = 0.0
+    mean: Any = 0.0
+    shared_noise: bool = False
+
+    @property
+    def scales(self) -> dict[str, ScalePrior]:
+        """The learned scales, by role."""
+        roles = {
+            "noise_sd": self.noise,
+            "loading_ratio": self.loadings,
+            "offset_ratio": self.offset,
+        }
+        return {role: each.scale for role, each in roles.items() if each and each.scale}
+
+    def build(self, table: Table) -> pm.Model:
+        names = [table.names[d] for d in self.relation.kept]
+        with FeatureModel(
+            coords={"slot": range(self.z.slots), "measure": names}, model=None
+        ) as model:
+            model.add_coord("row", length=len(self.x))
+            z = self.z.prior.declare(declare("alpha", self.z.alpha))
+            if self.noise.scale:
+                sigma = self.noise.scale.declare("noise_sd", "measure")
+            else:
+                sigma = as_floats(
+                    declare(
+                        "noise_sd", self.noise.base, dims=None if self.shared_noise else "measure"
+                    )
+                )
+
+            if self.loadings.scale:
+                ratio = self.loadings.scale.declare("loading_ratio", "slot")
+                spread = (ratio[:, None] if ratio.ndim else ratio) * sigma
+            else:
+                spread = as_floats(declare("loading_sd", self.loadings.base))
+            loadings = Loadings("loadings", sigma=spread, dims=("slot", "measure"))
+
+            mean = self.mean
+            if self.offset and self.offset.scale:
+                spread = self.offset.scale.declare("offset_ratio", "") * sigma
+                mean = Loadings("offset", self.center, spread, dims="measure")
+            x = LinearGaussian(
+                "x", z, loadings, sigma, mean, observed=pt.constant(self.x), dims=("row", "measure")
+            )
+        x.tag.source = table, self.relation
+        return model
