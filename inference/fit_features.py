@@ -82,7 +82,7 @@ def fit_features(
     describe = lambda slots: feature_spec(rows, prior, slots, *options)  # noqa: E731
     if shards:
         refuse_over_shards(describe(1), sampler, keep_assignments)
-        max_features = max_features or _truncation(describe, sampling)
+        max_features = _truncation(describe, sampling) if max_features is None else max_features
     sampling, threads = sampling.share_cores(rows.values.size)
     length, columns = rows.values.shape
     every = 1 if keep_assignments else kept_every(draws, length)

@@ -1,6 +1,5 @@
 """The chain of a `FeatureSpec`: from the Spec to a sampler's arrays, and from those to values."""
 
-import math
 from functools import cache
 from typing import Any
 
@@ -118,8 +117,6 @@ class FeatureChain(SpecChain[FeatureSpec]):
             self.sampler.recount()
             self._counted = True
         log_likelihood, prior = self._draw(self.sampler), self.sampler.prior
-        if not math.isfinite(log_likelihood):
-            raise ValueError("The likelihood is not finite. Check the initial values and priors.")
         occupied = np.count_nonzero(self.sampler.state.counts[:-1])
         if self.may_grow and occupied == prior.slots and not prior.law.truncated:
             raise CapReachedError

@@ -1,5 +1,6 @@
 """One draw of the feature model, in arrays: the order of the moves, and how often."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -79,4 +80,10 @@ class FeatureSampler:
         draw.after_sweep(self._state, plan)
 
     def draw_parameters(self, greedy: bool, stream: Stream) -> tuple[float, float]:
-        return draw.draw_parameters(self._state, self._scales, greedy, stream)
+        scores = draw.draw_parameters(self._state, self._scales, greedy, stream)
+        if not math.isfinite(scores[0]):
+            raise ValueError(
+                "The likelihood is not finite. Either an initial value is not, or many cells are "
+                "so far beyond the noise that rounding error took over: use NaN, or take logs."
+            )
+        return scores

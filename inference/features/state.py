@@ -9,6 +9,7 @@ from ..numerics.jit import helper, inlined, lean
 # A squared length, in units of the noise, beyond which a difference of two such squares keeps too
 # few digits. Where a feature is longer, kernels take slower routes that never form its square.
 STIFF = 1e11
+DIGITS = 1e15  # the most that a cell may exceed its noise by, or rounding error is the noise
 
 
 class FeatureState(NamedTuple):

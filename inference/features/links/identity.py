@@ -10,9 +10,7 @@ import numpy as np
 
 from ....models.features.spec import FeatureSpec
 from ...numerics.jit import helper, lean, lean_kernel
-from ..state import STIFF, FeatureState, gaps_of, is_seen, new_state, nonzero, residual
-
-_DIGITS = 1e15  # the most that a cell may exceed its noise by, or rounding error is the noise
+from ..state import DIGITS, STIFF, FeatureState, gaps_of, is_seen, new_state, nonzero, residual
 
 
 class IdentityLink:
@@ -27,10 +25,10 @@ class IdentityLink:
 
     def check(self, noise: np.ndarray) -> None:
         """Refuse data that cannot be computed with, given the most that their noise can be."""
-        for d in np.flatnonzero(self._sizes > _DIGITS * noise):
+        for d in np.flatnonzero(self._sizes > DIGITS * noise):
             raise ValueError(
                 f"Row {np.nanargmax(np.abs(self._x[:, d]))}, column {d} is {self._sizes[d]:.3g} "
-                f"from its mean, which is over {_DIGITS:g} times the largest noise allowed, "
+                f"from its mean, which is over {DIGITS:g} times the largest noise allowed, "
                 f"{noise[d]:.3g}. Replace it with NaN if it is a code, or allow more noise."
             )
 

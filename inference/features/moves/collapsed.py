@@ -15,7 +15,7 @@ from ...numerics.jit import helper, inlined, lean
 from ...numerics.streams import accept
 from ..prior import ColumnPrior, accept_columns, birth_odds, cell_log_odds
 from ..state import FeatureState, gaps_of, is_seen, nonzero, pick_unshared, tally_row
-from .loadings import whitened_system
+from .loadings import factorize, whitened_system
 
 _REFRESH = 256  # rows between fresh factorisations, against the drift of the updates
 _ILL_CONDITIONED = 1e5  # a change of variance that a rank-one update would lose digits over
@@ -131,7 +131,7 @@ def _log_density(state: FeatureState, posterior: _Posterior, n: int, variance: f
 @helper
 def _solve(state: FeatureState, slots: np.ndarray) -> _Posterior:
     factor, mean = whitened_system(state, slots, 0, len(state.noise))
-    tri.cholesky(factor, len(slots))
+    factorize(factor)
     covariance = np.zeros((len(slots), len(slots)))
     for i in range(len(slots)):
         covariance[i, i] = 1.0

@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from ...numerics import triangular as tri
-from ...numerics.jit import helper, lean_kernel
-from ..state import FeatureState, nonzero
+from ...numerics.jit import helper, lean, lean_kernel
+from ..state import STIFF, FeatureState, nonzero
 
 
 @lean_kernel
@@ -39,6 +39,20 @@ def whitened_system(
     return precision, b
 
 
+@lean
+def factorize(precision: np.ndarray) -> None:
+    """Cholesky's factor, in place, with its pivots kept well above rounding error.
+
+    Only very long features whose rows determine each other have smaller ones. The later feature
+    then gets a narrower prior, which moves loadings between them and leaves their sum alone.
+    """
+    for j in range(len(precision)):
+        row = precision[j]
+        for i in range(j):
+            row[i] = (row[i] - tri.dot(row, precision[i], i)) / precision[i, i]
+        row[j] = math.sqrt(max(row[j] - tri.dot(row, row, j), row[j] / STIFF))
+
+
 @helper
 def draw_loadings(
     state: FeatureState, observed: np.ndarray, greedy: bool, rng: np.random.Generator
@@ -60,8 +74,8 @@ def draw_loadings(
         last = first + (width if group < whole else 1)
         precision, b = whitened_system(state, slots, first, last)
         if group >= whole:
-            _remove_gaps(state, slots, first, precision, b)
-        tri.cholesky(precision, len(slots))
+            _keep_observed(state, slots, first, precision, b)
+        factorize(precision)
         log_determinant = tri.log_diagonal(precision, len(slots))
         tri.solve_columns(precision, b)
         for i in range(0 if greedy else len(slots)):
@@ -78,18 +92,22 @@ def draw_loadings(
 
 
 @helper
-def _remove_gaps(
+def _keep_observed(
     state: FeatureState, slots: np.ndarray, d: int, precision: np.ndarray, b: np.ndarray
 ) -> None:
-    """Take the rows in which column d is missing out of its system."""
+    """Make column d's system that of its observed rows. Subtracting the others would lose Λ."""
     z, held = state.z, np.empty(len(slots), np.int64)
+    precision.fill(0.0)
+    b.fill(0.0)
     for n in range(len(z)):
-        if not state.seen[n, d]:
+        if state.seen[n, d]:
             size = 0
             for i, k in enumerate(slots):
                 held[size] = i
                 size += k == z.shape[1] or z[n, k]
             for i in range(size):
-                b[held[i], 0] -= state.x[n, d] / state.noise[d]
+                b[held[i], 0] += state.x[n, d] / state.noise[d]
                 for j in range(i + 1):
-                    precision[held[i], held[j]] -= 1
+                    precision[held[i], held[j]] += 1
+    for i, k in enumerate(slots):
+        precision[i, i] += (state.noise[d] / state.spread[k, d]) ** 2

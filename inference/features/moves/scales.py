@@ -9,7 +9,7 @@ from ....models.features.likelihood import scale_quantile
 from ....models.features.spec import FeatureSpec
 from ...draws import Arrays
 from ...numerics.jit import helper, lean
-from ..state import FeatureState, nonzero
+from ..state import DIGITS, FeatureState, nonzero
 
 _LARGEST = 1e130  # so that a variance, times the square of a ratio, is a double
 
@@ -63,6 +63,11 @@ def new_scales(spec: FeatureSpec, state: FeatureState) -> tuple[Scales, Arrays]:
         raise ValueError(
             f"The noise, the loadings' scale and their bounds must lie in order between "
             f"{1 / _LARGEST:g} and {_LARGEST:g}. Multiply the table by a constant, or check them."
+        )
+    most = noise * np.where(tied[:, None], 1.0, np.r_[priors[1], 1.0][of_column])
+    if np.any(base > DIGITS * most):
+        raise ValueError(
+            f"loading_sd is over {DIGITS:g} times the largest noise allowed. Lower it."
         )
     values = np.r_[scale_quantile(0.5, *priors), 1.0]
     observed = float(rows) - np.bincount(state.gap_columns, minlength=columns)

@@ -27,7 +27,7 @@ class SweepWork(NamedTuple):
     stiff: bool  # whether a feature is so long that a gap's part cannot be taken out again
 
 
-class _Row(NamedTuple):
+class _Scored(NamedTuple):
     n: int
     held: np.ndarray
     scores: np.ndarray
@@ -59,7 +59,7 @@ def sweep_block(state: FeatureState, plan: Plan, work: SweepWork, block: int) ->
         for n in range(first, min(first + 2, last)):
             gaps = state.gap_columns[gaps_of(state, n)]
             costs = work.costs if len(gaps) else plan.weights[-1]
-            row = _Row(n, work.held[n - first], work.scores[n - first], costs, gaps)
+            row = _Scored(n, work.held[n - first], work.scores[n - first], costs, gaps)
             if len(gaps) and work.stiff:
                 _score_cells(state, plan, row)
             elif len(gaps):
@@ -90,7 +90,7 @@ def _score_rows(state: FeatureState, plan: Plan, work: SweepWork, n: int, m: int
 
 
 @inlined
-def _residual(state: FeatureState, plan: Plan, row: _Row, d: int) -> float:
+def _residual(state: FeatureState, plan: Plan, row: _Scored, d: int) -> float:
     sums = splat(0.0)
     for lane in range(0, len(row.held), WIDTH):
         sums += load(row.held, lane) * load(plan.weights[d], lane)
@@ -98,7 +98,7 @@ def _residual(state: FeatureState, plan: Plan, row: _Row, d: int) -> float:
 
 
 @inlined
-def _discount_gaps(state: FeatureState, plan: Plan, row: _Row) -> None:
+def _discount_gaps(state: FeatureState, plan: Plan, row: _Scored) -> None:
     """Make the row's scores and costs those of its observed cells."""
     for lane in range(0, len(row.held), WIDTH):
         store(row.costs, lane, load(plan.weights[-1], lane))
@@ -111,7 +111,7 @@ def _discount_gaps(state: FeatureState, plan: Plan, row: _Row) -> None:
 
 
 @lean
-def _score_cells(state: FeatureState, plan: Plan, row: _Row) -> None:
+def _score_cells(state: FeatureState, plan: Plan, row: _Scored) -> None:
     """Work out the row's scores and costs afresh, from its observed cells."""
     for i in range(len(row.held)):
         row.scores[i], row.costs[i] = plan.weights[-2, i], 0.0
@@ -124,7 +124,7 @@ def _score_cells(state: FeatureState, plan: Plan, row: _Row) -> None:
 
 
 @inlined
-def _may_flip(state: FeatureState, plan: Plan, moves: np.ndarray, row: _Row) -> bool:
+def _may_flip(state: FeatureState, plan: Plan, moves: np.ndarray, row: _Scored) -> bool:
     """Most rows are certain, and one uniform against a bound on any flip's chance settles them."""
     chance = 0.0
     for lane in range(0, len(row.held), WIDTH):
@@ -138,7 +138,7 @@ def _may_flip(state: FeatureState, plan: Plan, moves: np.ndarray, row: _Row) -> 
 
 @inlined
 def _offer_flips(
-    state: FeatureState, plan: Plan, work: SweepWork, row: _Row, changes: np.ndarray
+    state: FeatureState, plan: Plan, work: SweepWork, row: _Scored, changes: np.ndarray
 ) -> None:
     """Offer a row each single flip, and then each pair."""
     u, moves = _uniform(state, plan, row, 0), work.moves
@@ -159,13 +159,13 @@ def _offer_flips(
 
 
 @inlined
-def _uniform(state: FeatureState, plan: Plan, row: _Row, which: int) -> float:
+def _uniform(state: FeatureState, plan: Plan, row: _Scored, which: int) -> float:
     """One of the row's uniforms. When climbing it is 1, so that only sure flips are taken."""
     return 1.0 if plan.mode == CLIMB else uniform_at(plan.key, which * len(state.x) + row.n)
 
 
 @inlined
-def _is_frozen(state: FeatureState, plan: Plan, row: _Row, i: int) -> bool:
+def _is_frozen(state: FeatureState, plan: Plan, row: _Scored, i: int) -> bool:
     past = row.n - plan.features[i, FIRST]
     return past + len(state.x) * (past < 0) < plan.features[i, LENGTH]
 
@@ -180,7 +180,7 @@ def _exp_bound(gain: Any) -> Any:
 
 
 @inlined
-def _gain(state: FeatureState, plan: Plan, row: _Row, i: int, j: int) -> float:
+def _gain(state: FeatureState, plan: Plan, row: _Scored, i: int, j: int) -> float:
     """The change in the log posterior from flipping features i and j, or i alone if they agree."""
     weights, s, t = plan.weights, 1 - 2 * row.held[i], 1 - 2 * row.held[j]
     gain = s * row.scores[i] - row.costs[i]
@@ -193,7 +193,7 @@ def _gain(state: FeatureState, plan: Plan, row: _Row, i: int, j: int) -> float:
 
 
 @inlined
-def _flip(state: FeatureState, plan: Plan, row: _Row, i: int, changes: np.ndarray) -> None:
+def _flip(state: FeatureState, plan: Plan, row: _Scored, i: int, changes: np.ndarray) -> None:
     """Flip a bit, and follow it in the sums and in the row's scores."""
     held, weights, columns = row.held, plan.weights, len(state.noise)
     size, sign = len(plan.features), 1 - 2 * held[i]
@@ -214,7 +214,7 @@ def _flip(state: FeatureState, plan: Plan, row: _Row, i: int, changes: np.ndarra
 
 @inlined
 def _draw_gaps(
-    state: FeatureState, plan: Plan, row: _Row, holding: np.ndarray, changes: np.ndarray
+    state: FeatureState, plan: Plan, row: _Scored, holding: np.ndarray, changes: np.ndarray
 ) -> None:
     """Draw the gaps given the row's features or, when climbing, put them at their means."""
     size, count, x = len(plan.features), 0, state.x[row.n]

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pymc as pm
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import special
 
@@ -136,6 +136,8 @@ REFUSALS = (
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)
+@example(shape=(30, 35), unit=1.0, wild=1e11, share=0.02, gaps=0.6, slots=8, options={})
+@example(shape=(30, 35), unit=1, wild=1, share=0, gaps=0, slots=40, options={"noise_sd": 1e-12})
 @given(
     shape=st.tuples(st.sampled_from([30, 1, 2, 5, 45]), st.sampled_from([3, 1, 2, 35])),
     unit=powers(0, 0, -100, 100, 140),
