@@ -1,20 +1,24 @@
 """Bayesian Gaussian mixtures and Indian Buffet Process feature models for PyMC."""
 
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from .inference import diagnostics
 from .inference.diagnostics.feature_alignment import align_features
 from .inference.fit_features import fit_features
 from .inference.fit_mixture import fit_mixture
-from .inference.results.base import load
+from .inference.results.base import Fit, load
 from .inference.results.features import FeatureFit
 from .inference.results.mixture import MixtureFit
 from .inference.steps.feature_columns import ColumnGibbs
 from .inference.steps.features import FeatureGibbs
-from .inference.steps.graph import UnsupportedModelError
 from .inference.steps.mixture import MixtureGibbs
 from .models import gaussian
+from .models.core import UnsupportedModelError
+from .models.families.base import Family
+from .models.families.exponential import ExponentialFamily
 from .models.families.gaussian.factors import InverseWishartFactors, WishartScale
+from .models.families.gaussian.likelihood import GaussianMixture
 from .models.families.gaussian.means import ConjugateMeans, IndependentMeans
 from .models.families.gaussian.priors import ComponentPrior
 from .models.features import buffet
@@ -25,7 +29,7 @@ from .models.features.priors import BetaBernoulli, FeatureSticks, IndianBuffet, 
 from .models.hyperpriors import LearnedGamma, LearnedLogNormal
 from .models.mixture.builder import gaussian_mixture
 from .models.mixture.finite import FiniteMixtures, FixedNumber
-from .models.mixture.likelihood import GaussianMixture
+from .models.mixture.partitions import PartitionLaw
 from .models.mixture.processes import DirichletProcess, PitmanYor
 from .models.mixture.weights import WeightPrior, Weights
 
@@ -36,6 +40,8 @@ __all__ = [
     "ComponentPrior",
     "ConjugateMeans",
     "DirichletProcess",
+    "ExponentialFamily",
+    "Family",
     "FeatureFit",
     "FeatureGibbs",
     "FeatureSticks",
@@ -51,6 +57,7 @@ __all__ = [
     "Loadings",
     "MixtureFit",
     "MixtureGibbs",
+    "PartitionLaw",
     "PitmanYor",
     "Scale",
     "StickBreaking",
@@ -72,12 +79,13 @@ __all__ = [
 
 if TYPE_CHECKING:
     from .inference import plots
-else:
 
-    def __getattr__(name: str) -> object:
-        """Import `plots`, and with it matplotlib, on first use."""
-        if name != "plots":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .inference import plots
 
-        return plots
+def __getattr__(name: str) -> Any:
+    """Import `plots`, and with it matplotlib, on first use."""
+    if name != "plots":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(".inference.plots", __name__)
+
+
+Fit.overview = lambda fit, **options: __getattr__("plots").overview(fit, **options)

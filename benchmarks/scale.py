@@ -57,7 +57,8 @@ def flops():
         model = thali.gaussian_mixture(workload(name).x, clusters)
         step = thali.MixtureGibbs(model=model, rng=0)
         step.step(model.initial_point())
-        arguments = step.chain.sampler.pinned, clusters, 1, 0, len(step.chain.state.rows.tiles)
+        sampler = step.chain.sampler
+        arguments = sampler.product, sampler.scorer, clusters, 1, 0, len(sampler.membership.changed)
         seconds = np.median(
             timeit.repeat(lambda a=arguments: propose_labels(*a), number=1, repeat=50)
         )

@@ -48,7 +48,7 @@ class Chain(ABC):
 
     default_tune: int
 
-    def prepare(self) -> None:  # noqa: B027
+    def prepare(self) -> None:
         """Do once, before chains go to other processes, what each would otherwise do for itself."""
 
     def start(self, rng: np.random.Generator, tune: int, draws: int) -> None:

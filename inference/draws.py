@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+FEWEST_DRAWS = 50  # of a chain, for anything to be judged of it
+
 type Arrays = dict[str, np.ndarray]
 # What a chain keeps of one draw: its `parts` and its `whole`, as `Draws` names them.
 type Draw = tuple[Mapping[str, np.ndarray], Mapping[str, Any]]
@@ -81,6 +83,13 @@ class Draws:
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges from each start, end to end."""
     return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+
+
+def log_mean_exp(values: np.ndarray) -> np.ndarray:
+    """The logarithm of the mean of exp(values) down each column. It overwrites `values`."""
+    peak = values.max(axis=0)
+    values -= peak
+    return peak + np.log(np.exp(values, out=values).mean(axis=0))
 
 
 def _common(mappings: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -1,20 +1,52 @@
 """From a table to a mixture fit, in one call."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ..models.mixture.builder import choose_weights, gaussian_mixture
+from ..models.families.base import Family
+from ..models.families.gaussian.priors import ComponentPrior
+from ..models.mixture.builder import choose_weights, mixture_spec, with_weights
+from ..models.mixture.spec import MixtureSpec
+from ..models.mixture.weights import WeightPrior
+from ..models.spec import tensors
+from .chain import Chain
 from .diagnostics.partitions import Loss
-from .engines.dask.mixture import ShardedMixtureGibbs
-from .engines.sampling import split_options, with_room
-from .fitting import deliver, open_table
+from .draws import Draws
+from .engines.dask.mixture import ShardedMixtureChain
+from .engines.fitting import deliver, open_table, with_room
+from .engines.local import run_chains
+from .engines.options import Sampling
+from .mixture.chain import MixtureChain, MixtureOptions, thinning
 from .results.mixture import MixtureFit
-from .results.mixture_reading import Reading
-from .results.mixture_records import record_mixture
+from .results.mixture_groups import make_groups, notes_on
 from .steps.mixture import MixtureGibbs
+from .steps.with_nuts import ChainWithNuts
 
 
 def fit_mixture(
-    table: Any, components: int | None = None, *, loss: str = "vi", **options: Any
+    table: Any,
+    components: int | None = None,
+    *,
+    weights: str | WeightPrior | None = None,
+    covariance: str = "full",
+    family: str = "normal",
+    prior: str | ComponentPrior = "conjugate",
+    columns: Mapping[Any, Family] | None = None,
+    counts: Any = None,
+    resolution: Any = None,
+    max_components: int | None = None,
+    loss: str = "vi",
+    draws: int = 1000,
+    tune: int | None = None,
+    chains: int = 4,
+    cores: int | None = None,
+    random_seed: Any = None,
+    progressbar: bool | str = True,
+    mp_ctx: Any = None,
+    client: Any = None,
+    target_accept: float | None = None,
 ) -> MixtureFit:
     """Find the clusters of a table, and how many there are.
 
@@ -23,14 +55,20 @@ def fit_mixture(
     table : array or frame
         Rows x columns of numbers; NaN is a missing cell. One dimension means one column.
     components : int, optional
-        The number of components. By default it is inferred.
+        The number of components, each of which is then a cluster. By default it is inferred.
+    weights, covariance, family, prior, columns, counts, resolution
+        As in `gaussian_mixture`.
+    max_components : int, optional
+        The most components that a draw can store. By default it grows until it does not bind.
     loss : "vi" or "binder"
-        What `labels` minimises in expectation: the variation of information, or Binder's loss.
-    **options
-        Those of `gaussian_mixture`; and `draws` (1000), `tune` (200), `chains` (4), `cores`,
-        `random_seed`, `progressbar` and `mp_ctx`, as for `pm.sample`. Cores that no chain needs
-        become threads. `client`, a `dask.distributed.Client`, runs the chains on its workers; or,
-        if the table is a Dask collection, leaves its rows there.
+        What `labels` minimises in expectation where the number is inferred: the variation of
+        information, or Binder's loss.
+    draws, tune, chains, cores, random_seed, progressbar, mp_ctx
+        As in `pm.sample`. `tune` is 200 by default. Cores that no chain needs become threads.
+    client : dask.distributed.Client, optional
+        Runs the chains on its workers; or, if the table is a Dask collection, leaves it there.
+    target_accept : float, optional
+        For NUTS, which samples any hyperprior that is given as a `.dist()`.
 
     Warns
     -----
@@ -44,20 +82,35 @@ def fit_mixture(
     >>> thali.fit_mixture(rows, random_seed=0, progressbar=False).n_clusters
     2
     """
-    building, sampling = split_options(options, gaussian_mixture, own=["loss"])
-    Loss(loss)
-    counts, cap = building.pop("counts", None), building.pop("max_components", None)
-    _, slots = choose_weights(components, building.get("weights"), cap)
+    where = cores, random_seed, progressbar, mp_ctx, client
+    sampling, loss = Sampling(draws, tune, chains, *where, target_accept), Loss(loss).value
+    weight_prior, slots = choose_weights(components, weights, max_components)
     rows, shards, sampling = open_table(table, sampling, counts)
     sampling, threads = sampling.share_cores(rows.values.size)
+    options = {"family": family, "covariance": covariance, "prior": prior}
+    single = mixture_spec(rows, columns, resolution, options)
+    thinning(single, 1, chains, draws)  # which refuses at once what cannot be stored
 
-    def run(slots: int, may_grow: bool) -> Reading:
-        model = gaussian_mixture(rows, components, max_components=slots, **building)
-        if shards is None:
-            step = MixtureGibbs(model=model, repeat=True, threads=threads)
+    def run(most: int, may_grow: bool) -> tuple[MixtureSpec, Any, Any]:
+        spec = with_weights(single, *choose_weights(components, weight_prior, most))
+        how = MixtureOptions(repeat=True, threads=threads, chains=chains, may_grow=may_grow)
+        new_chain: Any = partial(ShardedMixtureChain, shards) if shards else MixtureChain
+        if not tensors(spec):
+            chain: Chain = new_chain(spec, how)
         else:
-            step = ShardedMixtureGibbs(model, shards)
-        return record_mixture(model, step, sampling, may_grow)
+            model = spec.build(rows)
+            step = MixtureGibbs(model=model)
+            step.chain = new_chain(replace(step.chain.spec, spreading=spec.spreading), how)
+            chain = ChainWithNuts(model, step, target_accept)
+        return spec, *run_chains(chain, sampling)
 
-    fit = MixtureFit.assemble(with_room(run, cap, slots), loss, sampling.random_seed)
-    return deliver(fit, shards, "max_components")
+    spec, kept, notes = with_room(run, max_components, slots)
+
+    def assemble() -> MixtureFit:
+        drawn = Draws.gather(kept)
+        if not spec.infinite:
+            drawn.whole["n_components"] = drawn.sizes
+        groups = make_groups(rows, spec.families, drawn, not spec.varies, loss, random_seed)
+        return MixtureFit.from_groups(rows, groups, [*notes, *notes_on(drawn)], spec)
+
+    return deliver(assemble, shards)

@@ -1,6 +1,7 @@
 """What thali's distributions and builders have in common."""
 
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,21 @@ from .options import positive
 warnings.filterwarnings("ignore", message=r"Numba will use object mode to run \S*thali_")
 
 
+class UnsupportedModelError(ValueError):
+    """The model breaks an assumption of a step. The message names the variable."""
+
+
+# Each model in which a variable of ours has been made. PyMC asks who is to sample a variable
+# without saying of which model.
+MODELS: weakref.WeakSet[pm.Model] = weakref.WeakSet()
+
+
+def claim(rv: Any) -> Any:
+    """Mark a variable of one of PyMC's own types as one that our step can sample."""
+    rv.tag.thali = True
+    return rv
+
+
 class CoreRV(RandomVariable):
     """A random variable defined by one unbatched `draw`. Its name starts with "thali_".
 
@@ -29,6 +45,11 @@ class CoreRV(RandomVariable):
         for name in set(properties) - set(RandomVariable.__props__):
             setattr(self, name, properties.pop(name))
         super().__init__(**properties)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if (model := pm.Model.get_context(error_if_none=False)) is not None:
+            MODELS.add(model.root)
+        return super().__call__(*arguments, **options)
 
     def draw(self, rng: np.random.Generator, *parameters: Any) -> np.ndarray:
         raise NotImplementedError
@@ -44,7 +65,7 @@ class CoreRV(RandomVariable):
             for p, batch in zip(parameters, batches, strict=True)
         ]
         draws = np.array([self.draw(rng, *(p[at] for p in spread)) for at in np.ndindex(*size)])
-        return draws.reshape(*size, *draws.shape[1:])
+        return draws.reshape((*size, *draws.shape[1:]))
 
 
 def make_rv(op: RandomVariable, parameters: list[Any], **options: Any) -> Any:

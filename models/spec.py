@@ -9,7 +9,7 @@ Each value in the tree is one of:
 """
 
 import copy
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, ClassVar, Protocol
@@ -21,9 +21,10 @@ from .core import learned
 from .data.table import Table
 from .hyperpriors import LearnedGamma, LearnedGammaRV, LearnedLogNormal, LearnedLogNormalRV
 from .options import positive
+from .part import Part
 
 
-class Spec(ABC):
+class Spec(Part):
     """The root of the tree."""
 
     @abstractmethod
@@ -31,7 +32,7 @@ class Spec(ABC):
         """The PyMC model. `table` lends its names, and is tagged on the observed variable."""
 
 
-class Learned(ABC):
+class Learned(Part):
     """A prior under which a chain draws a value. Its fields are the parameters of `rv_type`."""
 
     rv_type: ClassVar[type]
@@ -55,16 +56,23 @@ class Gamma(Learned):
 class LogNormal(Learned):
     mu: Any
     sigma: Any
+    lower: Any
     rv_type = LearnedLogNormalRV
 
     def declare(self, name: str, **options: Any) -> Any:
-        return LearnedLogNormal(name, self.mu, self.sigma, **options)
+        return LearnedLogNormal(name, self.mu, self.sigma, self.lower, **options)
 
 
 class Matcher(Protocol):
     """What a part of a Spec uses to recover itself from a graph. `steps.matcher` is the one."""
 
+    slots: list[Any]
+
     def parameters(self, rv: Any) -> list[Any]: ...
+
+    def observed(self, rv: Any) -> Any: ...
+
+    def length(self, value: Any) -> int: ...
 
     def take(self, role: str, rv: Any, rv_type: type) -> list[Any] | None: ...
 

@@ -1,14 +1,15 @@
 """Mixture fits whose draws are written down, so that every answer is known."""
 
 import numpy as np
-import xarray as xr
 from scipy import stats
 
+from thali.inference.draws import Draws
 from thali.inference.results.mixture import MixtureFit
-from thali.inference.results.mixture_reading import Reading
+from thali.inference.results.mixture_groups import make_groups
 from thali.models.data.table import read_table
 from thali.models.families.gaussian.covariance import Covariance
-from thali.models.mixture.draws import MixtureDraws
+from thali.models.families.gaussian.family import Gaussian
+from thali.models.families.gaussian.student_t import StudentT
 
 WEIGHTS = np.array([0.5, 0.3, 0.2])
 MEANS = np.array([[0.0, 0, 0], [9, 2, -3], [-2, 10, 4]])
@@ -38,27 +39,31 @@ def pack(mixtures, rng, chains=4, covariance="full", tails=np.inf, fixed=True):
     if structure.shared:
         roots = np.repeat(roots[np.cumsum(sizes) - 1], sizes.ravel(), axis=0)
     factors = structure.pack(roots, means.shape[1])
-    tails = np.full(sizes.shape, float(tails))
-    return MixtureDraws(sizes, weights, means, factors, None, tails, structure, fixed)
+    parts, kind = {"weights": weights, "means": means, "factors": factors}, Gaussian
+    if np.isfinite(tails):
+        parts["tails"], kind = np.full(len(weights), float(tails)), StudentT
+    whole = {"loglik": np.random.default_rng(0).normal(size=sizes.shape)}
+    family = kind(columns=tuple(range(means.shape[1])), covariance=covariance)
+    return [family], Draws(sizes, parts, whole), fixed
 
 
-def assemble(data, draws, counts=None, **options):
-    loglik = np.random.default_rng(0).normal(size=draws.sizes.shape)
-    sample_stats = xr.Dataset({"loglik": (("chain", "draw"), loglik)})
+def assemble(data, packed, counts=None):
     table = read_table(data, counts)
-    return MixtureFit.assemble(
-        Reading(table, draws, {}, sample_stats, []), random_seed=0, **options
-    )
+    return MixtureFit.from_groups(table, make_groups(table, *packed, "vi", 0))
 
 
-def naive_terms(draws, row):
+def roots_of(fit):
+    return fit.families[0].covariance.unpack(fit.draws.parts["factors"], len(fit.table.columns))
+
+
+def naive_terms(fit, row):
     """For each component: weight x density of the observed cells, and the row filled in."""
-    seen, roots = ~np.isnan(row), draws.covariance.unpack(draws.factors, len(row))
-    tails = np.repeat(draws.tails, draws.sizes.ravel())
+    seen, roots, parts = ~np.isnan(row), roots_of(fit), fit.draws.parts
+    tails = parts.get("tails", np.full(len(roots), np.inf))
     densities, fills = [], []
-    for mean, covariance, df in zip(draws.means, roots @ roots.mT, tails, strict=True):
+    for mean, covariance, df in zip(parts["means"], roots @ roots.mT, tails, strict=True):
         block = covariance[seen][:, seen]
         density = stats.multivariate_t(mean[seen], block, df).pdf(row[seen]) if seen.any() else 1
         densities.append(density)
         fills.append(mean + covariance[:, seen] @ np.linalg.solve(block, (row - mean)[seen]))
-    return draws.weights * densities, np.array(fills)
+    return parts["weights"] * densities, np.array(fills)

@@ -4,12 +4,16 @@ Each check compares means, and allows for Monte Carlo error alone. `test_harness
 they fail on a wrong target.
 """
 
-import numpy as np
-from arviz_stats.base import array_stats
-from scipy import stats
+import dataclasses
 
-# The chance that a check fails a correct sampler, over all of its statistics together.
-FALSE_ALARM = 1e-4
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+
+from thali.inference.diagnostics.exactness import require_unchanged, require_within_error
+
+# Chains that are kept short, to be quick, may be told to run longer.
+SHORT_CHAINS = pytest.mark.filterwarnings("ignore:.*(more `tune`|more `draws`|too few to judge)")
 
 
 def mean_and_error(chain):
@@ -22,29 +26,16 @@ def mean_and_error(chain):
     return chain.mean(axis=0), error
 
 
-def _assert_within_error(found, expected, error, names):
-    limit = stats.norm.isf(FALSE_ALARM / 2 / len(found))
-    off = np.abs(found - expected) > limit * error + 1e-12
-    names = range(len(found)) if names is None else names
-    report = [
-        f"{name}: {a:.4g}, expected {b:.4g} ± {e:.2g}"
-        for name, a, b, e, bad in zip(names, found, expected, error, off, strict=True)
-        if bad
-    ]
-    assert not report, "Beyond Monte Carlo error: " + "; ".join(report)
-    assert np.isfinite(found).all()
-
-
 def assert_means(chain, expected, names=None):
     """The chain's statistics (draws x statistics) have the known means."""
     found, error = mean_and_error(chain)
-    _assert_within_error(found, np.ravel(expected), error, names)
+    require_within_error(found, np.ravel(expected), error, names)
 
 
 def assert_same_means(chain, other, names=None):
     """Two chains, or independent samples, agree on the mean of every statistic."""
     (found, error), (expected, other_error) = mean_and_error(chain), mean_and_error(other)
-    _assert_within_error(found, expected, np.hypot(error, other_error), names)
+    require_within_error(found, expected, np.hypot(error, other_error), names)
 
 
 def assert_frequencies(states, probabilities):
@@ -75,5 +66,20 @@ def assert_invariant(draw_joint, move, statistics, n, names=None):
         differences.append(np.array(statistics(move(state)), float) - before)
     differences = np.array(differences)
     assert differences.any(), "The move never changed any statistic"
-    error = differences.std(axis=0) / np.sqrt(n)
-    _assert_within_error(differences.mean(axis=0), np.zeros(len(error)), error, names)
+    require_unchanged(differences, names)
+
+
+def assert_same_spec(one, other):
+    """Two Specs agree in every field that counts in comparisons, to rounding error."""
+    if dataclasses.is_dataclass(one):
+        assert type(one) is type(other)
+        names = [field.name for field in dataclasses.fields(one) if field.compare]
+        one, other = (tuple(getattr(each, name) for name in names) for each in (one, other))
+    if isinstance(one, tuple):
+        for pair in zip(one, other, strict=True):
+            assert_same_spec(*pair)
+    elif one is None or isinstance(one, str | type):
+        assert one == other
+    else:
+        np.testing.assert_allclose(one, other, rtol=1e-14)
+        assert np.shape(one) == np.shape(other)

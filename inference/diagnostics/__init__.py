@@ -3,6 +3,7 @@
 from .alignment import align_mixture
 from .calibration import calibrate
 from .convergence import check_convergence
+from .exactness import check_family
 from .partitions import (
     chain_disagreement,
     co_clustering,
@@ -16,6 +17,7 @@ __all__ = [
     "calibrate",
     "chain_disagreement",
     "check_convergence",
+    "check_family",
     "co_clustering",
     "credible_ball",
     "estimate_partition",

@@ -14,10 +14,10 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from ...models.data.table import Table, read_table
-from ...models.families.gaussian.covariance import Covariance
-from ...models.gaussian import cholesky
-from ...models.mixture.draws import MixtureDraws
-from .densities import Densities, spread_draws
+from ...models.families.gaussian.family import Gaussian
+from ...models.families.product import draw_rows
+from ..draws import Draws
+from ..mixture.predict import Densities
 from .partitions import by_size, chain_disagreement, estimate_partition, partition_distances
 
 _PROBES = 32  # a cluster; a whole number of blocks of rows
@@ -118,40 +118,59 @@ def align_mixture(
     """
     table = read_table(data)
     arrays = [np.asarray(array, dtype=float) for array in (weights, means, covariances)]
-    draws = _as_draws(table, *arrays)
-    clustering = find_clusters(table, draws, "vi", np.random.default_rng(random_seed))
+    weights = arrays[0]
+    family, parts = Gaussian.of_covariances(weights.shape, len(table.columns), *arrays[1:])
+    if not ((weights >= 0).all() and np.allclose(weights.sum(axis=-1), 1, atol=1e-3)):
+        raise ValueError("Each draw's weights must be non-negative and sum to 1.")
+    sizes = np.full(weights.shape[:2], weights.shape[2])
+    draws, rng = (
+        Draws(sizes, {**parts, "weights": weights.ravel()}, {}),
+        np.random.default_rng(random_seed),
+    )
+    clustering = find_clusters(
+        table, Densities.of([family], draws, table.values), draws, True, "vi", rng
+    )
     order = np.argsort(clustering.links.clusters.reshape(arrays[0].shape), axis=-1)
     weights, means, covariances = (_reorder(array, order) for array in arrays)
     return Alignment(order, weights, means, covariances, clustering.labels, clustering.disagreement)
 
 
 def find_clusters(
-    table: Table, draws: MixtureDraws, loss: Any, rng: np.random.Generator
+    table: Table,
+    densities: Densities,
+    draws: Draws,
+    fixed: bool,
+    loss: Any,
+    rng: np.random.Generator,
 ) -> Clustering:
     """Estimate the partition, and link every draw's components to its clusters.
 
-    With a given number of components the links permute each draw, and the clusters of the
+    With a `fixed` number of components the links permute each draw, and the clusters of the
     estimate come first. Otherwise they leave out empty components, and may pool or share others.
     """
-    densities = Densities.of(draws, table.center)
     rows = len(table.values)
     wanted = 400 if rows <= 2500 else int(np.clip(64_000_000 // rows, 32, 200))
-    chosen = spread_draws(draws.sizes.shape, wanted)
+    chosen = draws.spread(wanted)
     drawn = draw_partitions(table, densities, chosen, rng)
     most = int(draws.sizes.max())
-    labels = estimate_labels(table, drawn, loss, most if draws.fixed else None)
+    labels = estimate_labels(table, drawn, loss, most if fixed else None)
     reference = labels[drawn.rows]
-    if draws.fixed and labels.max() + 1 < most:
+    if fixed and labels.max() + 1 < most:
         reference = _extend(reference, drawn)
     shares = np.bincount(reference, drawn.counts) / drawn.counts.sum()
     probes = table.values[drawn.rows[_choose_probes(reference, drawn.counts, rng)]]
     few = densities.take(chosen[0, :: max(1, chosen.shape[1] // 8)])
     probes = few.fill(probes.reshape(-1, probes.shape[2])).reshape(probes.shape)
-    if draws.fixed:
+    if fixed:
         links = _permute(densities, probes, shares)
     else:
-        held = draws.weights if draws.held is None else draws.held
-        links = _pool(densities.parts(np.flatnonzero(held)), probes, shares, table.unit)
+        families, centers = [each.family for each in densities.kernels], probes.mean(axis=1)
+
+        def nearest(members: np.ndarray) -> np.ndarray:
+            rows = draw_rows(families, rng, members, draws.parts)
+            return cdist(rows / table.unit, centers / table.unit).argmin(axis=1)
+
+        links = _pool(densities.parts(np.flatnonzero(draws.parts["held"])), probes, shares, nearest)
     if len(absent := np.flatnonzero(labels < 0)):
         linked = densities.parts(links.components, links.shares)
         chances = linked.probabilities(table.values[absent], links.clusters, most + len(shares))
@@ -227,28 +246,27 @@ def _permute(densities: Densities, probes: np.ndarray, shares: np.ndarray) -> Li
         for _, overlaps in _overlaps(densities, probes)
         for agreement in overlaps * shares[:, None]
     ]
-    rank = np.exp(densities.mixtures.log_weights).reshape(densities.length, -1)
+    rank = np.exp(densities.listing.log_weights).reshape(densities.length, -1)
     np.put_along_axis(rank, np.array(matched), len(shares) + 1.0 - np.arange(len(shares)), axis=1)
     clusters = np.argsort(np.argsort(-rank, axis=1), axis=1).ravel()
     return Links(np.arange(len(clusters)), clusters, np.ones(len(clusters)))
 
 
-def _pool(densities: Densities, probes: np.ndarray, shares: np.ndarray, unit: np.ndarray) -> Links:
-    """Link each component to the cluster that it overlaps most.
+def _pool(densities: Densities, probes: np.ndarray, shares: np.ndarray, nearest: Any) -> Links:
+    """Link each component to the cluster that it overlaps most, or else that is `nearest` to it.
 
     A cluster that is left without a substantial component takes a share of the one that covers it.
     """
     found = []
     for part, overlaps in _overlaps(densities, probes):
-        members, starts = part.mixtures.members, part.mixtures.starts
-        draw = part.owners
+        starts, members, _ = part.listing
+        draw = np.repeat(np.arange(part.length), part.sizes)
         own = np.arange(len(members)) - starts[draw]
         # The root is between counting rows, which hides small clusters, and counting clusters.
         likeness = overlaps[draw, :, own] * np.sqrt(shares)
         home = likeness.argmax(axis=1)
         if (unseen := likeness.max(axis=1) == 0).any():
-            means = part.mixtures.means[members[unseen]]
-            home[unseen] = cdist(means / unit, probes.mean(axis=1) / unit).argmin(axis=1)
+            home[unseen] = nearest(members[unseen])
         linked = np.zeros(overlaps.shape, bool)
         linked[draw, home, own] = True
         lacking = np.nonzero((overlaps * linked).sum(axis=2) < _SUBSTANTIAL)
@@ -259,40 +277,6 @@ def _pool(densities: Densities, probes: np.ndarray, shares: np.ndarray, unit: np
         masses /= np.bincount(positions, masses)[positions]
         found.append((members[positions], clusters, masses))
     return Links(*map(np.concatenate, zip(*found, strict=True)))
-
-
-def _as_draws(
-    table: Table, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray
-) -> MixtureDraws:
-    shape, d = weights.shape, len(table.columns)
-    structures = {
-        (*shape, d, d): Covariance.FULL,
-        (*shape, d): Covariance.DIAGONAL,
-        shape: Covariance.SPHERICAL,
-    }
-    allowed = [(*shape, d), shape] if d == 1 else [(*shape, d)]
-    if len(shape) != 3 or means.shape not in allowed or covariances.shape not in structures:
-        raise ValueError(
-            f"For {d} column(s), pass weights (chain, draw, K), means (chain, draw, K, {d}) and "
-            f"covariances (chain, draw, K, {d}, {d}) or variances. The shapes are {shape}, "
-            f"{means.shape} and {covariances.shape}."
-        )
-    if not ((weights >= 0).all() and np.allclose(weights.sum(axis=-1), 1, atol=1e-3)):
-        raise ValueError("Each draw's weights must be non-negative and sum to 1.")
-    structure = structures[covariances.shape]
-    if not np.isfinite(means).all() or not (structure.dense or (covariances > 0).all()):
-        raise ValueError("The means must be finite and the variances positive.")
-    factors = structure.pack(cholesky(covariances), d) if structure.dense else np.sqrt(covariances)
-    return MixtureDraws(
-        sizes=np.full(shape[:2], shape[2]),
-        weights=weights.ravel(),
-        means=means.reshape(-1, d),
-        factors=factors.reshape(weights.size, -1),
-        held=None,
-        tails=np.full(shape[:2], np.inf),
-        covariance=structure,
-        fixed=True,
-    )
 
 
 def _reorder(values: np.ndarray, order: np.ndarray) -> np.ndarray:

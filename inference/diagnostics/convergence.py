@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-FEWEST_DRAWS = 50
+from ..draws import FEWEST_DRAWS
+
 FEWEST_EFFECTIVE_DRAWS = 40
 R_HAT_OF_ONE = 1.05
 R_HAT_OF_MANY = 1.1  # the worst of many is larger by chance alone

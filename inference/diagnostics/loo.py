@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ...models.memory import require_memory
-from .densities import log_mean_exp
+from ..draws import log_mean_exp
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDDataLOO

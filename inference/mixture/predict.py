@@ -1,157 +1,170 @@
-"""Loops of the density kernel over many posterior draws. Results are in the rows' tiled order."""
+"""Posterior draws of a mixture, evaluated at rows."""
 
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..numerics import simd
-from ..numerics import triangular as tri
-from ..numerics.jit import lean, lean_kernel
-from ..numerics.simd import WIDTH, load, splat, store
-from ..numerics.streams import Stream, draw_key
-from ..numerics.triangular import Array
-from .families.gaussian import density, gaps
-from .families.gaussian.components import Components, new_components, prepare
-from .families.gaussian.density import Scratch
-from .rows import Rows, gap_lines
+from ...models.families.base import Family
+from ..draws import Draws, log_mean_exp, runs
+from ..numerics.pinning import pin
+from ..numerics.simd import WIDTH, aligned_zeros
+from . import loops
+from .families.base import Kernel, kernel_for
+from .rows import order_by_gaps, untile
+from .state import Listing, Scorer, new_scorer
+
+_ROWS = 4096  # at a time: they stay in cache for every draw, and pay for inverting its factors
+_MOST_DRAWS_OF_GAPS = 400
+_IN_CACHE = 2**18  # numbers
 
 
-class Mixtures(NamedTuple):
-    """A list of mixtures. They point at their components, so choosing among them copies little."""
+class _Batch(NamedTuple):
+    """Some rows, laid out."""
 
-    starts: Array  # (mixtures + 1,): mixture s has the members starts[s]:starts[s + 1]
-    members: Array  # (members,): a row of `means` and `factors`
-    log_weights: Array  # (members,)
-    tails: Array  # (mixtures,)
-    means: Array  # (components, D)
-    factors: Array  # (components, packed width)
-    origin: Array  # (D,): what was subtracted from the rows
+    places: np.ndarray  # the row that each place holds
+    densities: list[Any]  # one for each family
+    scorer: Scorer
 
-
-class Work(NamedTuple):
-    """Some rows, and room for one mixture at a time."""
-
-    rows: Rows
-    components: Components
-    scratch: Scratch
-    factor: Array  # as one whitener
+    @property
+    def tiles(self) -> int:
+        return -(-len(self.places) // WIDTH)
 
 
-def new_work(rows: Rows, capacity: int, dense: bool) -> Work:
-    components = new_components(rows, capacity, dense)
-    scratch = density.new_scratch(rows, components)
-    return Work(rows, components, scratch, np.zeros_like(components.whiteners[0]))
+class Densities(NamedTuple):
+    """A list of mixtures. Rows are arrays (N, D) in the data's units, where NaN is missing."""
 
+    listing: Listing
+    kernels: list[Kernel[Any]]
+    stored: list[Any]
 
-@lean
-def _select(work: Work, mixtures: Mixtures, s: int) -> int:
-    """Make mixture s the current one, and return its number of components."""
-    first, components = mixtures.starts[s], work.components
-    size = mixtures.starts[s + 1] - first
-    for k in range(size):
-        member = mixtures.members[first + k]
-        for j in range(len(mixtures.origin)):
-            components.means[k, j] = mixtures.means[member, j] - mixtures.origin[j]
-        tri.unpack(work.factor, mixtures.factors[member])
-        tri.invert(components.whiteners[k], work.factor)
-    components.tails[0] = mixtures.tails[s]
-    prepare(components, size)
-    gaps.forget(work.scratch.gaps)
-    return size
+    @classmethod
+    def of(cls, families: Sequence[Family], draws: Draws, values: np.ndarray) -> Self:
+        """Every draw, chain after chain. `values` are typical rows."""
+        with np.errstate(divide="ignore"):
+            log_weights = np.log(draws.parts["weights"])
+        listing = Listing(draws.starts.astype(np.int64), np.arange(len(log_weights)), log_weights)
+        some = values[:: len(values) // 1000 + 1]
+        kernels = [kernel_for(family, family.cells(some)) for family in families]
+        return cls(listing, kernels, [each.store(each.family.own(draws.parts)) for each in kernels])
 
+    @property
+    def length(self) -> int:
+        """The number of mixtures."""
+        return len(self.listing.starts) - 1
 
-@lean
-def _weigh(work: Work, mixtures: Mixtures, s: int, block: int) -> None:
-    """Put a block's responsibilities in `scratch.table`, its log density in `scratch.lanes`."""
-    log_weights = mixtures.log_weights[mixtures.starts[s] : mixtures.starts[s + 1]]
-    table = work.scratch.table
-    density.log_densities(work.rows, block, work.components, log_weights, work.scratch)
-    total, log_density = density.exponentiate(table, len(log_weights))
-    scale = 1.0 / total
-    for k in range(len(log_weights)):
-        store(table, k * WIDTH, load(table, k * WIDTH) * scale)
-    store(work.scratch.lanes, 0, log_density)
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.listing.starts)
 
+    def take(self, chosen: np.ndarray) -> Self:
+        """Only the mixtures at the positions `chosen`."""
+        (starts, members, log_weights), sizes = self.listing, self.sizes[chosen]
+        kept = runs(starts[chosen], sizes)
+        listing = Listing(np.r_[0, sizes.cumsum()], members[kept], log_weights[kept])
+        return self._replace(listing=listing)
 
-@lean_kernel
-def log_likelihoods(work: Work, mixtures: Mixtures, result: Array) -> None:
-    """result[s, row] = the row's log density under mixture s."""
-    for s in range(len(result)):
-        _select(work, mixtures, s)
-        for block in range(len(work.rows.tiles)):
-            _weigh(work, mixtures, s, block)
-            store(result[s], block * WIDTH, load(work.scratch.lanes, 0))
+    def parts(self, kept: np.ndarray, shares: np.ndarray | float = 1.0) -> Self:
+        """Mixtures of the members at the sorted positions `kept`, with shares of their weights."""
+        starts, members, log_weights = self.listing
+        starts, log_weights = np.searchsorted(kept, starts), log_weights[kept] + np.log(shares)
+        return self._replace(listing=Listing(starts, members[kept], log_weights))
 
+    def log_likelihoods(self, values: np.ndarray) -> np.ndarray:
+        """(mixture, row): the log density of each row's observed cells."""
+        result = np.empty((self.length, len(values)))
+        for batch in self._batches(values):
+            result[:, batch.places] = self._log_likelihoods(batch)
+        return result
 
-@lean_kernel
-def add_probabilities(work: Work, mixtures: Mixtures, clusters: Array, result: Array) -> None:
-    """Add each member's responsibilities to result[block, its cluster, lane]."""
-    for s in range(len(mixtures.tails)):
-        size = _select(work, mixtures, s)
-        for block in range(len(work.rows.tiles)):
-            _weigh(work, mixtures, s, block)
-            for k in range(size):
-                at = (block * result.shape[1] + clusters[mixtures.starts[s] + k]) * WIDTH
-                store(result, at, load(result, at) + load(work.scratch.table, k * WIDTH))
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        """The logarithm of the mixtures' mean density."""
+        result = np.empty(len(values))
+        for batch in self._batches(values):
+            pieces = -(-self.length * len(batch.places) // _IN_CACHE)
+            sums = [
+                log_mean_exp(self.take(part)._log_likelihoods(batch)) + np.log(len(part))
+                for part in np.array_split(np.arange(self.length), pieces)
+            ]
+            result[batch.places] = np.logaddexp.reduce(sums) - np.log(self.length)
+        return result
 
+    def probabilities(self, values: np.ndarray, clusters: np.ndarray, count: int) -> np.ndarray:
+        """(row, cluster): mean responsibilities, given the cluster that each member belongs to."""
+        result = np.empty((len(values), count))
+        for batch in self._batches(values):
+            sums = aligned_zeros(batch.tiles, count, WIDTH)
+            loops.add_probabilities(batch.scorer, self.listing, clusters, sums)
+            result[batch.places] = untile(sums, np.arange(len(batch.places))) / self.length
+        return result
 
-@lean_kernel
-def add_overlaps(work: Work, mixtures: Mixtures, result: Array) -> None:
-    """Add to result[s, group, k] the responsibilities of component k in equal groups of blocks."""
-    blocks = len(work.rows.tiles) // result.shape[1]
-    for s in range(len(result)):
-        size = _select(work, mixtures, s)
-        for block in range(len(work.rows.tiles)):
-            _weigh(work, mixtures, s, block)
-            for k in range(size):
-                result[s, block // blocks, k] += simd.total(load(work.scratch.table, k * WIDTH))
+    def overlaps(self, probes: np.ndarray) -> np.ndarray:
+        """(mixture, group, component): mean responsibilities in probes (group, whole tiles, D)."""
+        count, size, columns = probes.shape
+        batch = self._arrange(probes.reshape(-1, columns), np.arange(count * size))
+        result = np.zeros((self.length, count, self.sizes.max()))
+        loops.add_overlaps(
+            batch.scorer, self.listing, np.arange(count).repeat(size // WIDTH), result
+        )
+        return result / size
 
+    def draw_labels(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(mixture, row): a draw of the component that each row came from."""
+        result = np.empty((self.length, len(values)), np.min_scalar_type(self.sizes.max()))
+        for batch in self._batches(values):
+            result[:, batch.places] = self._draw_labels(batch, 1, rng)[:, 0, : len(batch.places)]
+        return result
 
-@lean_kernel
-def draw_labels(work: Work, mixtures: Mixtures, keys: Array, result: Array) -> None:
-    """result[s, row] = a component of mixture s, drawn with the uniform sequence keys[s]."""
-    for s in range(len(result)):
-        size = _select(work, mixtures, s)
-        for block in range(len(work.rows.tiles)):
-            _weigh(work, mixtures, s, block)
-            density.choose(work.scratch, size, splat(1.0), keys[s], block)
-            for lane in range(WIDTH):
-                result[s, block * WIDTH + lane] = work.scratch.lanes[lane]
+    def fill(self, values: np.ndarray) -> np.ndarray:
+        """The rows with each gap's typical value in it."""
+        result, gapped = values.copy(), np.flatnonzero(np.isnan(values).any(axis=1))
+        for batch in self._batches(values[gapped]):
+            loops.add_gaps(batch.scorer, self.listing, batch.tiles)
+            for kernel, density in zip(self.kernels, batch.densities, strict=True):
+                at = np.ix_(gapped[batch.places], kernel.family.columns)
+                filled = kernel.fill(density, self.length)
+                result[at] = np.where(np.isnan(values[at]), filled, values[at])
+        return result
 
+    def draw_gaps(self, values: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        """(n, gap): draws of the gaps in row-major order."""
+        used, missing = min(n, self.length, _MOST_DRAWS_OF_GAPS), np.isnan(values)
+        chosen, repeats = rng.choice(self.length, used, replace=False), -(-n // used)
+        numbers = missing.cumsum().reshape(values.shape) - 1
+        result = np.empty((numbers[-1, -1] + 1, used * repeats))
+        for batch in self._batches(values):
+            places = [np.ix_(batch.places, kernel.family.columns) for kernel in self.kernels]
+            gaps = [numbers[at][missing[at]] for at in places]
+            step = max(1, _IN_CACHE // (repeats * (WIDTH + sum(map(len, gaps)))))
+            for first in range(0, used, step):
+                some = self.take(chosen[first : first + step])
+                labels, span = some._draw_labels(batch, repeats, rng), first * repeats
+                for kernel, density, own in zip(self.kernels, batch.densities, gaps, strict=True):
+                    if len(own):
+                        drawn = kernel.draw_gaps(density, some.listing, labels, rng)
+                        result[own, span : span + len(drawn)] = drawn.T
+        return result[:, :n].T
 
-@lean_kernel
-def add_conditional_means(work: Work, mixtures: Mixtures, result: Array) -> None:
-    """Add each mixture's means of the gaps to `result`, which is laid out as `gap_columns` is."""
-    rows, components, scratch, _ = work
-    for s in range(len(mixtures.tails)):
-        size = _select(work, mixtures, s)
-        for block in range(len(rows.tiles)):
-            _weigh(work, mixtures, s, block)
-            lines = rows.gap_columns[gap_lines(rows, block)]
-            for k in range(size):
-                chances = load(scratch.table, k * WIDTH)
-                if simd.total(chances) > 1e-14:
-                    gaps.condition(rows, block, components, k, scratch.gaps)
-                    gaps.fill(lines, components, k, scratch.gaps)
-                    for a in range(len(lines)):
-                        at, means = rows.gap_starts[block] + a, load(scratch.gaps.solved, a * WIDTH)
-                        store(result[at], 0, load(result[at], 0) + chances * means)
+    def _log_likelihoods(self, batch: _Batch) -> np.ndarray:
+        result = np.empty((self.length, batch.tiles * WIDTH))
+        loops.log_likelihoods(batch.scorer, self.listing, result)
+        return result[:, : len(batch.places)]
 
+    def _draw_labels(self, batch: _Batch, repeats: int, rng: np.random.Generator) -> np.ndarray:
+        labels = np.empty((self.length, repeats, batch.tiles * WIDTH), np.int32)
+        keys = rng.integers(2**53, size=labels.shape[:2])
+        loops.draw_labels(batch.scorer, self.listing, keys, labels)
+        return labels
 
-@lean_kernel
-def draw_gaps(work: Work, mixtures: Mixtures, stream: Stream, result: Array) -> None:
-    """Draw the gaps into result[s, repeat], which is laid out as `gap_columns` is."""
-    rows, components, scratch, _ = work
-    for s in range(len(result)):
-        size = _select(work, mixtures, s)
-        for block in range(len(rows.tiles)):
-            _weigh(work, mixtures, s, block)
-            gaps.measure(rows, block, components, size, scratch.gaps)
-            for repeat in range(result.shape[1]):
-                density.choose(scratch, size, splat(1.0), draw_key(stream.rng), block)
-                for lane in range(WIDTH):
-                    scratch.gaps.owners[lane] = scratch.lanes[lane]
-                gaps.draw(rows, block, components, scratch.gaps, stream.rng)
-                drawn = result[s, repeat][gap_lines(rows, block)]
-                for a in range(len(drawn)):
-                    store(drawn, a * WIDTH, load(scratch.gaps.solved, a * WIDTH))
+    def _arrange(self, values: np.ndarray, order: np.ndarray, start: int = 0) -> _Batch:
+        capacity = int(self.sizes.max())
+        densities = [
+            kernel.density(kernel.lay_out(kernel.family.cells(values), order), stored, capacity)
+            for kernel, stored in zip(self.kernels, self.stored, strict=True)
+        ]
+        return _Batch(start + order, densities, pin(new_scorer(map(pin, densities), capacity)))
+
+    def _batches(self, values: np.ndarray) -> Iterator[_Batch]:
+        for start in range(0, len(values), _ROWS):
+            part = values[start : start + _ROWS]
+            yield self._arrange(part, order_by_gaps(self.kernels[0].family.cells(part)), start)

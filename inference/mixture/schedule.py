@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .moves.split_merge import SPLIT_SHARE
-from .sampler import Moves, Sampler
+from .sampler import MixtureSampler
 
 # Cheap rounds are repeated up to this cost a draw.
 _DRAW_BUDGET = 350.0
@@ -19,36 +19,32 @@ class Schedule(NamedTuple):
     split_merges: float  # in each round
     reseats: float  # the share of rounds
 
-    def moves(self, turn: int) -> Moves:
-        """The moves of one round, with fractions spread evenly over the turns."""
-        return Moves(
+    def moves(self, turn: int) -> tuple[int, bool]:
+        """A round's split-merge attempts, and whether it reseats. Fractions are spread evenly."""
+        return (
             int((turn + 1) * self.split_merges) - int(turn * self.split_merges),
             int((turn + 1) * self.reseats) > int(turn * self.reseats),
         )
 
 
-def plan(sampler: Sampler, symmetric: bool, effort: float, asked: Mapping[str, Any]) -> Schedule:
+def plan(
+    sampler: MixtureSampler, symmetric: bool, effort: float, asked: Mapping[str, Any]
+) -> Schedule:
     """A schedule for the sampler as it is now. `asked` overrides the fields that are not None.
 
     Collapsed moves need components that are `symmetric`: that no row tells apart beforehand.
     Cheap rounds are repeated up to `effort` times the usual cost of a draw.
     """
-    state = sampler.state
-    rows, (columns, band) = int(state.rows.size), state.prior.scale.shape
-    clusters, entries = sampler.count(compact=False), columns * (band + 1) / 2
-    matrices = 0.4 + entries * (0.015 + band * 0.0004)
-    sweep = rows * (0.003 + clusters * (0.001 + entries * 0.00002))
-    if sampler.latent:
-        sweep += rows * (0.03 + clusters * 0.005)
-    cost = 10 + sweep + 3 * clusters * matrices
-    attempt = SPLIT_SHARE * rows / clusters * (0.06 + entries * 0.003) + 4 * matrices
-    reseat = rows * (clusters + 1) * (0.03 + entries * 0.0008)
-    settings = state.prior.settings[0]
-    can_reseat = symmetric and settings["conjugate"] and not (settings["shared"] or sampler.counted)
-    # Reseating pays where a cluster has few rows for each entry of its covariance.
-    reseats = (
-        min(1.0, _DRAW_BUDGET / reseat) if can_reseat and rows < 8 * clusters * entries else 0.0
-    )
+    rows, clusters, costs = sampler.membership.size, sampler.count(compact=False), sampler.costs
+    sweep = rows * (0.003 + costs.latent + clusters * (0.001 + costs.sweep))
+    cost = 10 + costs.overhead + sweep + 3 * clusters * costs.parameters
+    attempt = SPLIT_SHARE * rows / clusters * (0.06 + costs.deal) + 4 * costs.parameters
+    reseat = rows * (clusters + 1) * (0.03 + costs.reseat)
+    can_split = symmetric and all(block.splits for block in sampler.blocks)
+    can_reseat = can_split and not sampler.counted and all(b.reseats for b in sampler.blocks)
+    # Reseating pays where a cluster has few rows for each number that describes it.
+    few = rows < 8 * clusters * costs.entries
+    reseats = min(1.0, _DRAW_BUDGET / reseat) if can_reseat and few else 0.0
     attempts = min(0.5, 0.1 * cost / attempt)
     cost += reseats * reseat
     if sampler.weights is not None and sampler.weights.prior.varies:
@@ -59,8 +55,6 @@ def plan(sampler: Sampler, symmetric: bool, effort: float, asked: Mapping[str, A
     budget = effort * _DRAW_BUDGET * (2 if reseats else 1)
     rounds = max(1, int(budget / (cost + attempts * attempt)))
     chosen = Schedule(rounds, attempts, reseats)._replace(
-        **{name: value for name, value in asked.items() if value is not None}
+        **{name: asked[name] for name in Schedule._fields if asked[name] is not None}
     )
-    return Schedule(
-        chosen.rounds, chosen.split_merges * symmetric, chosen.reseats * bool(can_reseat)
-    )
+    return Schedule(chosen.rounds, chosen.split_merges * can_split, chosen.reseats * can_reseat)

@@ -6,7 +6,6 @@ clusters, merges, and then tries cuts and merges, keeping those that raise the m
 It works on growing samples of the rows, and the last of them is the whole table.
 """
 
-import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,14 +14,14 @@ from functools import partial
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from ..numerics.simd import WIDTH
+from ..chain import checkpoint
 from ..numerics.streams import Stream
 from . import cuts
-from .families.gaussian.clusters import rebuild
-from .families.gaussian.scoring import log_occam_factor, merge_gains
-from .families.gaussian.state import Prior, State, new_state
-from .rows import Data, Rows
-from .sampler import Sampler, WeightModel
+from .moves.bookkeeping import rebuild
+from .moves.split_merge import merge_gains
+from .moves.weights import WeightModel
+from .sampler import MixtureSampler, Snapshot
+from .table import LaidOut
 
 type Cut = Callable[[np.random.Generator, np.ndarray], np.ndarray]
 type Metric = Callable[[np.ndarray], np.ndarray]
@@ -33,99 +32,101 @@ _GROWTH = 10  # of each sample over the last
 
 
 def search(
-    sampler: Sampler, weights: WeightModel, data: Data, rng: np.random.Generator, stream: Stream
-) -> None:
-    """Put a sampler's parameters in a good mode."""
-    state, (length, columns) = sampler.state, data.values.shape
+    found: Snapshot, weights: WeightModel, table: LaidOut, rng: np.random.Generator, stream: Stream
+) -> Snapshot:
+    """Parameters in a good mode. Those `found` so far supply only the hyperparameters."""
+    length, columns = table.values.shape
     # Counted rows are never expanded to many times their own cost.
-    limit = min(data.total, max(length, 20_000))
-    size, found = max(2500, 100 * columns), None
+    limit, size, first = min(table.total, max(length, 20_000)), max(2500, 100 * columns), True
     while True:
         size = limit if 1.5 * size > limit else size
-        rows = state.rows if size == length and data.copies is None else data.sample(rng, size)
-        stage = _Search(rows, state, replace(weights, rows=size, learned={}), rng, stream)
-        if found is None:
+        stage = _Search(
+            table.sample(rng, size), replace(weights, rows=size, learned={}), rng, stream
+        )
+        stage.sampler.restore(found)
+        if first:
             stage.start()
         else:
-            stage.resume(found)
-        found = stage.snapshot()
+            stage.resume()
+        found, first = stage.sampler.snapshot(), False
         if size == limit:
-            break
+            return found
         size *= _GROWTH
-    found.restore(sampler)
 
 
-class _Snapshot:
-    """The parameters of a sampler, from which a sweep recovers its labels."""
+def relax(sampler: MixtureSampler, sweeps: int, rng: np.random.Generator, stream: Stream) -> float:
+    """Run Gibbs sampling with no births, and score the mode on the later half of the sweeps.
 
-    def __init__(self, sampler: Sampler) -> None:
-        self.size = sampler.size
-        self.arrays = [array.copy() for array in self._arrays(sampler.state)]
+    The score is the log-likelihood of parameters θ, plus log p(θ)/p(θ | clusters). That estimates
+    the log mass of the mode, as in Chib's identity, and is fair to clusters that overlap.
+    """
+    assert sampler.weights is not None
+    law, membership, scores = sampler.weights.law, sampler.membership, []
+    for sweep in range(sweeps):
+        checkpoint()
+        sampler.draw_weights(stream)
+        sampler.draw_components(rng, stream, adaptation=0.2)
+        size, factor = sampler.size, -math.inf
+        if sweep >= sweeps // 2 and size < len(law.log_v):
+            counts = membership.counts[:size]
+            factor = law.log_probability(counts) - counts @ membership.log_weights[:size]
+            factor += sum(block.log_occam_factor(size) for block in sampler.blocks)
+        sweep_and_compact(sampler, rng, stream)
+        if factor > -math.inf:
+            scores.append(sampler.log_likelihood + factor)
+    return sum(scores) / len(scores) if scores else -math.inf
 
-    def _arrays(self, state: State) -> list[np.ndarray]:
-        components, prior = state.components, state.prior
-        per_component = components.means, components.whiteners, state.log_weights
-        shared = components.tails, prior.settings, prior.scale, prior.scale_root
-        return [*(array[: self.size] for array in per_component), *shared]
 
-    def restore(self, sampler: Sampler) -> None:
-        sampler.size = self.size
-        for target, source in zip(self._arrays(sampler.state), self.arrays, strict=True):
-            target[...] = source
+def sweep_and_compact(sampler: MixtureSampler, rng: np.random.Generator, stream: Stream) -> None:
+    sampler.relabel(stream)
+    sampler.complete_rows(rng, stream)
+    sampler.size = sampler.count(compact=True)
 
 
 class _Search:
     """The search on one sample of rows."""
 
     def __init__(
-        self,
-        rows: Rows,
-        like: State,
-        weights: WeightModel,
-        rng: np.random.Generator,
-        stream: Stream,
+        self, table: LaidOut, weights: WeightModel, rng: np.random.Generator, stream: Stream
     ) -> None:
         self.rng, self.stream, self.law = rng, stream, weights.law
         self.most = int(np.flatnonzero(np.isfinite(self.law.log_v))[-1])
         self.wanted = 0 if weights.prior.varies else self.most
         self.room = 2 * self.most + _OVERFIT
-        prior: Prior = copy.deepcopy(like.prior)
-        student = len(like.membership.precisions) > 0
-        self.state = new_state(rows, prior, self.room, student=student)
-        self.state.components.tails[:] = like.components.tails
-        self.state.components.whiteners[0] = like.components.whiteners[0]
-        self.sampler = Sampler(self.state, weights)
-        self.labels = self.state.membership.labels[: rows.size]
+        self.sampler = MixtureSampler(*table.start(self.room))
+        self.sampler.weights, self.blocks = weights, self.sampler.blocks
+        self.labels = self.sampler.membership.labels[: table.total]
         self.score = -math.inf
-        some = self._rows(np.arange(0, rows.size, rows.size // 2000 + 1))
-        low, high = np.quantile(some, [0.05, 0.95], axis=0)
+        some = np.arange(0, table.total, table.total // 2000 + 1)
+        self.ends = np.cumsum([block.coordinates(some[:1]).size for block in self.blocks])
+        low, high = np.quantile(self._rows(some), [0.05, 0.95], axis=0)
         self.unit = np.where(high > low, high - low, 1.0)
+        self.correlated = any(block.correlated for block in self.blocks)
+        self.entries = 2 * self.sampler.costs.entries - len(self.unit)
         self._pace(clusters=1)
 
     def _pace(self, clusters: int) -> None:
         """Decide how hard to try, from a rough cost of a sweep."""
-        rows, (columns, band) = len(self.labels), self.state.prior.scale.shape
-        cost = (rows + 20 * band) * (columns * band + 50) * max(1, clusters / 10)
+        rows, band = len(self.labels), self.entries / len(self.unit)
+        cost = (rows + 20 * band) * (self.entries + 50) * max(1, clusters / 10)
         # Where sweeps cost next to nothing, so does being thorough.
-        self.thorough = cost < 150_000
+        self.thorough = cost + 1000 * self.sampler.costs.overhead < 150_000
         self.sweeps = 24 if self.thorough else 8
         # Trying clusters one by one takes many sweeps, so it is left out where they are dear.
-        self.one_by_one = rows <= 30_000 and clusters * columns * band * (rows + 30 * band) < 2e8
-
-    def snapshot(self) -> _Snapshot:
-        return _Snapshot(self.sampler)
+        self.one_by_one = rows <= 30_000 and clusters * self.entries * (rows + 30 * band) < 2e8
 
     def start(self) -> None:
         """Overfit and merge, from scratch, in each metric; then improve on the best."""
-        best = blank = self.snapshot()
+        self.sampler.size = 1
+        best = blank = self.sampler.snapshot()
         pieces = min(self.wanted + _OVERFIT, len(self.labels) // 3 + 1)
         for metric in [self._standardize, self._whiten] * (2 if self.thorough else 1):
-            blank.restore(self.sampler)
+            self.sampler.restore(blank)
             self.labels[:] = 0
             self._cut([0], partial(cuts.k_means, pieces=pieces), metric)
             self._merge_while_better()
             if (score := self._relax()) > self.score:
-                best, self.score = self.snapshot(), score
+                best, self.score = self.sampler.snapshot(), score
         self._return_to(best)
         failures = 0
         for _ in range(30):
@@ -133,9 +134,9 @@ class _Search:
             if failures == (2 if self.thorough else 1):
                 break
 
-    def resume(self, found: _Snapshot) -> None:
+    def resume(self) -> None:
         """Look for what a smaller sample could not show."""
-        self._return_to(found)
+        sweep_and_compact(self.sampler, self.rng, self.stream)
         self.score = self._relax()
         for _ in range(10):
             if not self._improve():
@@ -146,7 +147,7 @@ class _Search:
         before, size = self.score, self.sampler.size
         self._pace(size)
         for change in self._changes():
-            kept = self.snapshot()
+            kept = self.sampler.snapshot()
             change()
             self._merge_while_better(forced_only=True)
             if (score := self._relax()) > self.score:
@@ -155,7 +156,7 @@ class _Search:
                 self._return_to(kept)
         # The best of many noisy scores is too high, so it is measured again.
         self.score = self._relax()
-        noise = 3.0 + math.sqrt(self.state.prior.scale.size)
+        noise = 3.0 + math.sqrt(self.entries)
         # A cap on storage that binds is about to be raised, or else reported.
         capped = not self.wanted and self.sampler.size == self.most
         return not capped and self.score > before + (0.0 if self.sampler.size > size else noise)
@@ -182,28 +183,29 @@ class _Search:
                 yield partial(self._recut, rank, cuts.flattest_direction)
 
     def _rows(self, chosen: np.ndarray) -> np.ndarray:
-        return self.state.rows.tiles[chosen // WIDTH, :, chosen % WIDTH]
+        return np.hstack([block.coordinates(chosen) for block in self.blocks])
 
     def _standardize(self, rows: np.ndarray) -> np.ndarray:
         return rows / self.unit
 
     def _by_scale(self, rows: np.ndarray) -> np.ndarray:
         """In the metric of the typical cluster."""
-        root = self.state.prior.scale_root
-        return rows / root.T if root.shape[1] == 1 else rows @ np.linalg.inv(root).T
+        parts = zip(self.blocks, np.hsplit(rows, self.ends[:-1]), strict=True)
+        return np.hstack([block.by_scale(part) for block, part in parts])
 
     def _whiten(self, rows: np.ndarray) -> np.ndarray:
         """In the rows' own metric, shrunk a little towards the typical cluster's."""
         rows = self._by_scale(rows)
-        if self.state.prior.scale.shape[1] == 1:
+        if not self.correlated:
             return rows / np.sqrt((np.vecdot(rows.T, rows.T) + 1) / len(rows))
         covariance = rows.T @ rows / len(rows)
         ridge = np.diag(1 / len(rows) + 1e-12 * np.diag(covariance))
         return rows @ np.linalg.inv(np.linalg.cholesky(covariance + ridge)).T
 
     def _cut(self, clusters: list[int], cut: Cut, metric: Metric) -> None:
-        sampler, whiteners = self.sampler, self.state.components.whiteners
+        sampler = self.sampler
         for k in clusters:
+            checkpoint()
             members = np.flatnonzero(self.labels == k)
             if len(members) < 3:
                 continue
@@ -212,7 +214,8 @@ class _Search:
             added = pieces.max()
             if sampler.size + added <= self.room:
                 self.labels[members] = np.where(pieces > 0, sampler.size + pieces - 1, k)
-                whiteners[sampler.size : sampler.size + added] = whiteners[k]
+                for array in sampler.by_component():
+                    array[sampler.size : sampler.size + added] = array[k]
                 sampler.size += added
         self._recount()
         if cut in (cuts.densest_spot, cuts.farthest_row):
@@ -220,15 +223,22 @@ class _Search:
 
     def _loosen_prior(self) -> None:
         """Let the prior learn of a cluster unlike the others, before a sweep can dissolve it."""
-        settings = self.state.prior.settings
-        if not np.isnan(settings["dof_log_mean"][0]):
-            settings["excess_dof"] = np.minimum(settings["excess_dof"], 1.0)
+        for block in self.blocks:
+            block.loosen()
         for _ in range(12):
-            self.sampler.draw_components(self.stream, adaptation=0.2)
+            self.sampler.draw_components(self.rng, self.stream, adaptation=0.2)
 
     def _cut_all(self, cut: Cut, metric: Metric) -> None:
         self._cut(list(range(self.sampler.size)), cut, metric)
         self._merge_while_better()
+
+    def _centers(self) -> np.ndarray:
+        """Roughly: the mean of up to 32 rows of each cluster."""
+        order, counts = np.argsort(self.labels), np.bincount(self.labels)
+        ranks = counts.cumsum() - counts * (np.arange(32)[:, None] + 0.5) / 32
+        return (
+            self._rows(order[ranks.astype(int).ravel()]).reshape(32, len(counts), -1).mean(axis=0)
+        )
 
     def _gains(self) -> np.ndarray:
         """What merging each pair would add to the log posterior of the partition, V apart.
@@ -238,10 +248,10 @@ class _Search:
         size = self.sampler.size
         wanted = np.ones((size, size), bool)
         if size > 4 * _NEIGHBORS:
-            distances = squareform(pdist(self._by_scale(self.state.clusters.centers[:size])))
+            distances = squareform(pdist(self._by_scale(self._centers())))
             wanted = distances <= np.partition(distances, _NEIGHBORS)[:, _NEIGHBORS, None]
         gains = np.where(np.tril(wanted | wanted.T, -1), 0.0, -np.inf)
-        merge_gains(self.sampler.pinned, self.stream, self.law.discount, gains)
+        merge_gains(self.sampler.product, self.stream, self.law.discount, gains)
         np.fill_diagonal(gains, -np.inf)
         return gains
 
@@ -282,29 +292,12 @@ class _Search:
             self._recount()
 
     def _recount(self) -> None:
-        rebuild(self.sampler.pinned)
+        rebuild(self.sampler.product)
         self.sampler.size = self.sampler.count(compact=True)
 
-    def _sweep(self) -> None:
-        self.sampler.relabel(self.stream)
-        self.sampler.complete_rows(self.stream)
-        self.sampler.size = self.sampler.count(compact=True)
-
-    def _return_to(self, snapshot: _Snapshot) -> None:
-        snapshot.restore(self.sampler)
-        self._sweep()
+    def _return_to(self, snapshot: Snapshot) -> None:
+        self.sampler.restore(snapshot)
+        sweep_and_compact(self.sampler, self.rng, self.stream)
 
     def _relax(self, sweeps: int = 0) -> float:
-        """Run Gibbs sampling with no births, and score the mode on the later half of the sweeps."""
-        sampler, sweeps, scores = self.sampler, sweeps or self.sweeps, []
-        for sweep in range(sweeps):
-            sampler.draw_weights(self.stream)
-            sampler.draw_components(self.stream, adaptation=0.2)
-            scored = sweep >= sweeps // 2 and sampler.size <= self.most
-            if scored:
-                factor = log_occam_factor(sampler.pinned, sampler.size, self.law.discount)
-                factor += self.law.log_v[sampler.size]
-            self._sweep()
-            if scored:
-                scores.append(sampler.log_likelihood + factor)
-        return sum(scores) / len(scores) if scores else -math.inf
+        return relax(self.sampler, sweeps or self.sweeps, self.rng, self.stream)

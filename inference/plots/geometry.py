@@ -94,10 +94,11 @@ def best_plane(fit: MixtureFit, positions: np.ndarray) -> tuple[Plane, list[str]
 
 def ellipses(fit: MixtureFit, plane: Plane, prob: float) -> list[np.ndarray]:
     """For each cluster, (2, points): the contour that holds `prob` of it."""
-    tails, angles = np.median(fit.draws.tails), np.linspace(0, 2 * np.pi, 101)
-    squared = -2 * np.log1p(-prob)
-    if np.isfinite(tails):
-        squared = tails * np.expm1(squared / tails)
+    family = next(each for each in fit.families if plane.positions[0] in each.columns)
+    squared, angles = (
+        family.contour(prob, family.own(fit.draws.parts)),
+        np.linspace(0, 2 * np.pi, 101),
+    )
     circle = np.sqrt(squared) * np.array([np.cos(angles), np.sin(angles)])
     centers = plane.project(fit.means[: fit.n_clusters, plane.positions])
     covariances = plane.directions.T @ _block(fit, plane.positions) @ plane.directions

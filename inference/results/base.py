@@ -4,10 +4,9 @@ import html
 import json
 import os
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -21,6 +20,7 @@ from ..diagnostics.convergence import Convergence
 from ..diagnostics.loo import leave_one_out
 from . import storage
 from .notes import Note
+from .plain_data import decode, encode
 from .predictive import Predictive
 
 if TYPE_CHECKING:
@@ -61,6 +61,7 @@ class Fit(Predictive):
     """A read-only view of a posterior. Everything that it knows is in `idata`."""
 
     kind: ClassVar[str]
+    overview: ClassVar[Callable[..., Any]]  # which the package supplies: figures build on fits
 
     def __init__(self, idata: xr.DataTree) -> None:
         if idata.attrs.get("thali_fit") != self.kind:
@@ -80,7 +81,14 @@ class Fit(Predictive):
 
         `source` is the Spec that was sampled, or else the user's model.
         """
-        idata = xr.DataTree.from_dict({**groups, **storage.table_groups(table)})
+        groups = {**groups, **storage.table_groups(table)}
+        if isinstance(source, Spec):
+            arrays = {"data": table.values}
+            text = encode(source, arrays)
+            del arrays["data"]
+            stored = {k: ([f"{k}_{i}" for i in range(x.ndim)], x) for k, x in arrays.items()}
+            groups["spec"] = xr.Dataset(stored, attrs={"spec": text})
+        idata = xr.DataTree.from_dict(groups)
         idata.attrs.update(thali_format=storage.FORMAT, thali_fit=cls.kind, thali_notes="[]")
         fit = cls(idata)
         fit.__dict__.update(table=table, source=source)
@@ -98,11 +106,31 @@ class Fit(Predictive):
         """The table that was fitted."""
         return storage.stored_table(self.idata)
 
+    @cached_property
+    def source(self) -> Spec | pm.Model | None:
+        """What was sampled: a Spec, or a user's model. A file holds only the first."""
+        if "spec" not in self.idata.children:
+            return None
+        group = self.idata["spec"]
+        return decode(
+            group.attrs["spec"], {**group.data_vars, "data": self.idata["observed_data/data"]}
+        )
+
+    @cached_property
+    def model(self) -> pm.Model:
+        """The PyMC model whose posterior this is."""
+        if self.source is None:
+            raise ValueError(
+                "This fit was saved without its model, as it was made by from_draws or by an "
+                "earlier release. Build the model again."
+            )
+        return self.source.build(self.table) if isinstance(self.source, Spec) else self.source
+
     @property
     def notes(self) -> tuple[Note, ...]:
         """What happened during the fit that its user should know: sentences, each with a `kind`."""
         stored = json.loads(self.idata.attrs["thali_notes"])
-        return tuple(Note(each) if isinstance(each, str) else Note(**each) for each in stored)
+        return tuple(Note(**each) for each in stored)
 
     def add_note(self, text: str, kind: str) -> None:
         """Add a sentence to the summary."""
@@ -126,7 +154,7 @@ class Fit(Predictive):
 
     def plot(self, **options: Any) -> Any:
         """Draw a one-page overview, and return its axes."""
-        return import_module("..plots", __package__).overview(self, **options)
+        return Fit.overview(self, **options)
 
     def loo(self) -> "ELPDDataLOO":
         """Leave-one-out cross-validation by PSIS, as ArviZ's own result, for `arviz.compare`.

@@ -91,7 +91,7 @@ def make_groups(
         "estimate": xr.Dataset(estimate),
         "states": _states(spec, kept, z, thinned),
         "relation": xr.Dataset(
-            dict(zip(relation._fields, zip(axes, relation, strict=True), strict=True))
+            {name: (dims, x) for dims, (name, x) in zip(axes, vars(relation).items(), strict=True)}
         ),
         "sample_stats": xr.Dataset({"loglik": (_SAMPLE, loglik)}, coords),
     }

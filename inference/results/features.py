@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
+from ...models.core import UnsupportedModelError
 from ...models.data.redundancy import Relation
 from ...models.data.table import Table
 from ...models.spec import map_tensors, tensors
@@ -15,9 +16,9 @@ from ..diagnostics.convergence import FEWEST_DRAWS, Convergence, check_convergen
 from ..draws import Draw
 from ..features.predict.predictor import Predictor
 from ..features.records import kept_every, record
-from ..steps.feature_patterns import observed_table
+from ..steps.feature_patterns import feature_table
 from ..steps.features import FeatureGibbs
-from ..steps.graph import UnsupportedModelError, parents
+from ..steps.graph import parents
 from ..steps.values import by_draw
 from .base import Fit
 from .feature_groups import make_groups
@@ -70,7 +71,7 @@ class FeatureFit(Fit):
             raise UnsupportedModelError(f"No FeatureFit: {reason}. {remedy}") from None
         if "sample_stats" not in idata.children or "loglik" not in idata["sample_stats"]:
             raise ValueError("The draws have no `loglik` statistic. Let pm.sample choose the step.")
-        table, posterior = observed_table(model, matrices[0]), idata["posterior"]
+        table, posterior = feature_table(model, matrices[0]), idata["posterior"]
         loglik, others = idata["sample_stats"]["loglik"].values, parents(model, tensors(spec))
         drawn = {role: by_draw(model, rv, posterior, loglik.shape) for role, rv in roles.items()}
         given = {each: by_draw(model, each, posterior, loglik.shape) for each in tensors(spec)}
@@ -157,7 +158,7 @@ class FeatureFit(Fit):
 
     @cached_property
     def _relation(self) -> Relation:
-        return Relation(*(self._array(f"relation/{name}") for name in Relation._fields))
+        return Relation(**{name: x.values for name, x in self.idata["relation"].data_vars.items()})
 
     @cached_property
     def _predictor(self) -> Predictor:

@@ -1,5 +1,6 @@
 """A fitted mixture: its clusters, their uncertainty, and the clusters of new rows."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,17 +9,18 @@ import pandas as pd
 import xarray as xr
 
 from ...models.data.table import Table
+from ...models.families.base import Family
 from ...models.memory import require_memory
-from ...models.mixture.draws import MixtureDraws
 from ..diagnostics import partitions
-from ..diagnostics.alignment import LabelDraws, draw_partitions, estimate_labels, find_clusters
+from ..diagnostics.alignment import LabelDraws, draw_partitions, estimate_labels
 from ..diagnostics.convergence import Convergence, check_convergence
-from ..diagnostics.densities import Densities, spread_draws
 from ..diagnostics.partitions import CredibleBall, Loss
+from ..draws import Draws
 from . import mixture_groups as groups
 from .base import Fit
 from .mixture_predictive import MixturePredictive
-from .mixture_reading import Reading, read_draws
+from .mixture_reading import read_draws
+from .plain_data import decode
 from .predictive import Seed
 
 _SPOKEN = {
@@ -31,7 +33,7 @@ _SPOKEN = {
 
 
 class MixtureFit(Fit, MixturePredictive):
-    """The posterior of a Gaussian or Student-t mixture. `fit_mixture` and `from_draws` make one.
+    """The posterior of a mixture. `fit_mixture` and `from_draws` make one.
 
     Clusters are numbered from the largest down. A method that takes `rows` accepts an array or a
     frame, with gaps or without, and defaults to the fitted rows; a frame gets a frame back.
@@ -57,41 +59,29 @@ class MixtureFit(Fit, MixturePredictive):
 
         `loss`, "vi" or "binder", is what the point estimate minimises in expectation.
         """
-        return cls.assemble(read_draws(model, idata), loss, random_seed)
-
-    @classmethod
-    def assemble(cls, reading: Reading, loss: str | Loss = "vi", random_seed: Seed = None) -> Self:
-        """Make a fit from unaligned draws."""
-        table, draws, scalars, sample_stats, notes = reading
-        loss, rng = Loss(loss), np.random.default_rng(random_seed)
-        if draws.held is None:
-            draws = draws._replace(held=_draw_held(table, draws, rng))
-        labels, links, disagreement = find_clusters(table, draws, loss, rng)
-        estimate = xr.Dataset(
-            {"labels": ("row", labels)}, attrs={"loss": loss.value, "disagreement": disagreement}
-        )
-        parts = {
-            "posterior": groups.posterior_group(table, draws, links, scalars),
-            "sample_stats": sample_stats,
-            "point_estimate": estimate,
-            "components": groups.components_group(table, draws, links),
-        }
-        return cls.from_groups(table, parts, notes)
+        table, families, draws, varies = read_draws(model, idata)
+        made = groups.make_groups(table, families, draws, not varies, loss, random_seed)
+        return cls.from_groups(table, made, groups.notes_on(draws), model)
 
     @cached_property
-    def draws(self) -> MixtureDraws:  # type: ignore[override]
+    def families(self) -> Sequence[Family]:  # type: ignore[override]
+        """What its components say of each block of columns."""
+        return decode(self._idata["components"].attrs["families"])
+
+    @cached_property
+    def draws(self) -> Draws:  # type: ignore[override]
         """The thinned, unaligned draws that predictions average."""
         return groups.stored_draws(self._idata["components"])
 
     @property
     def labels(self) -> Any:
-        """Each row's cluster, in the partition of least expected loss."""
+        """Each row's cluster: by least expected loss or, if their number was given, `predict`."""
         return self.table.per_row(self._labels.copy(), "cluster")
 
     @property
     def n_clusters(self) -> int:
-        """The number of clusters in `labels`."""
-        return int(self._labels.max()) + 1
+        """The number that was given, or else that of the clusters in `labels`."""
+        return int(self._idata["point_estimate"].attrs["count"])
 
     @property
     def n_clusters_posterior(self) -> pd.Series:
@@ -109,12 +99,15 @@ class MixtureFit(Fit, MixturePredictive):
     @property
     def weights(self) -> np.ndarray:
         """The clusters' posterior mean weights."""
-        return self._mean("weights")
+        return self._idata["posterior"]["weights"].values.mean(axis=(0, 1))
 
     @property
     def means(self) -> np.ndarray:
         """The clusters' posterior mean centres, (cluster, column)."""
-        return self._mean("means")
+        result = np.empty((len(self.weights), len(self.table.columns)))
+        for family in self.families:
+            result[:, family.columns] = family.centers(self._idata["posterior"])
+        return result
 
     @property
     def covariances(self) -> np.ndarray:
@@ -122,11 +115,13 @@ class MixtureFit(Fit, MixturePredictive):
 
         For Student-t components these are the scale matrices.
         """
-        mean, (count, columns) = self._mean("covariances"), self.means.shape
+        count, columns = len(self.weights), len(self.table.columns)
         require_memory(8 * count * columns**2, "The full matrices", "Read idata.posterior.")
-        if not self.draws.covariance.dense:
-            mean = mean.reshape(count, -1, 1) * np.eye(columns)
-        return np.broadcast_to(mean, (count, columns, columns)).copy()
+        result = np.zeros((count, columns, columns))
+        for family in self.families:
+            place = np.ix_(range(count), family.columns, family.columns)
+            result[place] = family.covariances(self._idata["posterior"])
+        return result
 
     def predict_proba(self, rows: Any = None) -> Any:
         """Each row's probability of each cluster, given that it is in one of them."""
@@ -144,9 +139,9 @@ class MixtureFit(Fit, MixturePredictive):
 
         Under a loss that is not the fit's own, a row whose count is zero is labelled -1.
         """
-        if Loss(loss) is self._loss:
+        if Loss(loss) is self._loss and not self._idata["point_estimate"].attrs["classified"]:
             return self.labels
-        most = int(self.draws.sizes.max()) if self.draws.fixed else None
+        most = int(self.draws.sizes.max()) if self._idata["components"].attrs["fixed"] else None
         labels = estimate_labels(self.table, self._partitions(self.table, 200), loss, most)
         return self.table.per_row(labels, "cluster")
 
@@ -174,8 +169,8 @@ class MixtureFit(Fit, MixturePredictive):
 
     @property
     def _sizes(self) -> np.ndarray:
-        count = self._idata["posterior"].sizes["cluster"]
-        return np.bincount(self._labels, self.table.counts, count).astype(int)
+        """The rows in each cluster. One with no values is in none."""
+        return groups.cluster_sizes(self.table, self._labels, len(self.weights))
 
     @property
     def _loss(self) -> Loss:
@@ -186,20 +181,14 @@ class MixtureFit(Fit, MixturePredictive):
         chances = self._probabilities(self.table.values)
         return np.clip(1 - chances[np.arange(len(chances)), self._labels], 0, 1)
 
-    def _mean(self, name: str) -> np.ndarray:
-        return self._idata["posterior"][name].values.mean(axis=(0, 1))
-
     def _probabilities(self, values: np.ndarray) -> np.ndarray:
         links = groups.stored_links(self._idata["components"])
-        count = self._idata["posterior"].sizes["cluster"]
-        require_memory(8 * len(values) * count, "The clusters' probabilities", "Pass fewer rows.")
-        linked = self._densities.parts(links.components, links.shares)
-        return linked.probabilities(values, links.clusters, count)
+        return groups.probabilities(self._densities, links, values)
 
     def _partitions(self, table: Table, wanted: int) -> LabelDraws:
         """Draws of the labels, the same at every call."""
         wanted = int(np.clip(100_000_000 // len(table.values), 40, wanted))
-        chosen = spread_draws(self.draws.sizes.shape, wanted)
+        chosen = self.draws.spread(wanted)
         return draw_partitions(table, self._densities, chosen, np.random.default_rng(0))
 
     def _log_likelihood(self, which: np.ndarray) -> np.ndarray:
@@ -213,7 +202,9 @@ class MixtureFit(Fit, MixturePredictive):
         draws = {"the log-likelihood": self._idata["sample_stats"]["loglik"].values}
         for name in dict.fromkeys(["n_clusters", *map(str, posterior.data_vars)]):
             values = posterior[name].values
-            if "measure_bis" in posterior[name].dims:
+            if "unaligned" in posterior[name].attrs:
+                continue
+            if posterior[name].dims[-1].endswith("_bis"):
                 values = np.diagonal(values, axis1=-2, axis2=-1)
             if "cluster" in posterior[name].dims:
                 values = values[:, :, judged]
@@ -223,11 +214,23 @@ class MixtureFit(Fit, MixturePredictive):
     def _headline(self) -> str:
         rows, columns = self.table.values.shape
         rows = rows if self.table.counts is None else int(self.table.counts.sum())
+        found = (
+            f"{_counted(self.n_clusters, 'cluster')} in {_counted(rows, 'row')} of "
+            f"{_counted(columns, 'column')}."
+        )
+        if self._idata["point_estimate"].attrs["classified"]:
+            unused = np.count_nonzero(self._sizes == 0)
+            rest = f", and no row is most likely in {unused} of them" if unused else ""
+            return f"{found} The number was given{rest}."
         likely = self.n_clusters_posterior.nlargest(4)
         chances = ", ".join(f"{k} ({p:.0%})" for k, p in likely[likely >= 0.005].items())
+        if likely.index[0] == self.n_clusters:
+            return f"{found} Posterior of the number: {chances}."
+        if likely.index[0] < self.n_clusters:
+            return f"{found} Draws often join some of them, and hold {chances} components."
         return (
-            f"{_counted(self.n_clusters, 'cluster')} in {_counted(rows, 'row')} of "
-            f"{_counted(columns, 'column')}. Posterior of the number: {chances}."
+            f"{found} Draws hold {chances} components, but the extra ones overlap others too much, "
+            "or hold too few rows, to be clusters."
         )
 
     def _summary_table(self) -> pd.DataFrame:
@@ -235,17 +238,6 @@ class MixtureFit(Fit, MixturePredictive):
         sizes = {"rows": self._sizes, "weight": self.weights, "weight sd": weights.std(axis=(0, 1))}
         means = pd.DataFrame(self.means, columns=[f"mean {name}" for name in self.table.names])
         return pd.DataFrame(sizes).join(means).rename_axis("cluster")
-
-
-def _draw_held(table: Table, draws: MixtureDraws, rng: np.random.Generator) -> np.ndarray:
-    """The rows in each component, for a sampler that drew no labels."""
-    densities, held = Densities.of(draws, table.center), []
-    parts = min(densities.length, -(-densities.length * len(table.values) // 10_000_000))
-    for chosen in np.array_split(np.arange(densities.length), parts):
-        drawn = draw_partitions(table, densities, chosen, rng)
-        for labels, size in zip(drawn.labels, densities.sizes[chosen], strict=True):
-            held.append(np.bincount(labels, drawn.counts, size))
-    return np.concatenate(held)
 
 
 def _counted(number: int, noun: str) -> str:

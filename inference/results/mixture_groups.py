@@ -1,7 +1,7 @@
 """How a mixture's draws are laid out in the groups of a fit's idata."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,117 +9,132 @@ import xarray as xr
 from scipy import sparse
 
 from ...models.data.table import Table
-from ...models.families.gaussian.covariance import Covariance
+from ...models.families.base import Family
 from ...models.memory import require_memory
-from ...models.mixture.draws import MixtureDraws
-from ..diagnostics.alignment import Links
-from ..diagnostics.densities import Densities, spread_draws
+from ..diagnostics.alignment import Links, draw_partitions, find_clusters
+from ..diagnostics.partitions import Loss
+from ..draws import Draws
+from ..mixture.predict import Densities
+from .notes import Note
+from .plain_data import encode
 
 _SAMPLE = ("chain", "draw")
-_COVARIANCE_DIMS = {
-    Covariance.FULL: ("cluster", "measure", "measure_bis"),
-    Covariance.SHARED: ("measure", "measure_bis"),
-    Covariance.DIAGONAL: ("cluster", "measure"),
-    Covariance.SPHERICAL: ("cluster",),
-}
+STATISTIC = "statistic:"  # before a name in `Draws.whole` that is no variable of the model
 
 
-def posterior_group(
-    table: Table, draws: MixtureDraws, links: Links, scalars: Mapping[str, Any]
-) -> xr.Dataset:
-    """Each draw's clusters, with the pooled weight and moments of their components."""
-    assert draws.held is not None
-    shape, count = draws.sizes.shape, links.clusters.max() + 1
-    slots = (np.searchsorted(draws.starts, links.components, "right") - 1) * count + links.clusters
-    weights = np.bincount(slots, draws.weights[links.components] * links.shares).reshape(*shape, -1)
-    rows = np.ones(len(slots)) if draws.fixed else draws.held[links.components] * links.shares
-    shares = rows / np.bincount(slots, rows)[slots]
-    pooling = sparse.csr_array(
-        (shares, (slots, links.components)), (weights.size, len(draws.means))
+def make_groups(
+    table: Table, families: Sequence[Family], draws: Draws, fixed: bool, loss: Any, seed: Any
+) -> dict[str, xr.Dataset]:
+    """Align the draws. If their number of components is `fixed`, each is a cluster."""
+    loss, rng = Loss(loss), np.random.default_rng(seed)
+    densities = Densities.of(families, draws, table.values)
+    if "held" not in draws.parts:
+        draws = replace(draws, parts=draws.parts | {"held": _draw_held(table, densities, rng)})
+    labels, links, disagreement = find_clusters(table, densities, draws, fixed, loss, rng)
+    # A larger table has a narrower posterior and dearer predictions, so it keeps fewer draws.
+    cost = len(table.values) * draws.sizes.mean() * (sum(x.entries for x in families) / 2 + 20)
+    chosen = draws.spread(int(np.clip(1e9 / cost, 400, 2000)))
+    members, count = draws.members(chosen), int(links.clusters.max()) + 1
+    linked = np.isin(links.components, members)
+    kept = Links(members.searchsorted(links.components[linked]), *(x[linked] for x in links[1:]))
+    if fixed:
+        labels = probabilities(densities.take(chosen.ravel()), kept, table.values).argmax(axis=1)
+        rank = np.argsort(np.argsort(-cluster_sizes(table, labels, count), kind="stable"))
+        labels = rank[labels]
+        links, kept = (each._replace(clusters=rank[each.clusters]) for each in (links, kept))
+    about = {"loss": loss.value, "disagreement": disagreement, "classified": int(fixed)}
+    statistics = {
+        name.removeprefix(STATISTIC): (_SAMPLE, values)
+        for name, values in draws.whole.items()
+        if name == "loglik" or name.startswith(STATISTIC)
+    }
+    return {
+        "posterior": _posterior(table, families, draws, links, fixed),
+        "sample_stats": xr.Dataset(statistics),
+        "point_estimate": xr.Dataset({"labels": ("row", labels)}, attrs=about | {"count": count}),
+        "components": _components(families, draws.take(chosen), kept, fixed),
+    }
+
+
+def notes_on(draws: Draws) -> list[Note]:
+    if not (share := float(np.mean(draws.whole.get("capped", 0)))):
+        return []
+    text = (
+        f"max_components limited {share:.1%} of the draws, so the number of clusters may be "
+        "understated. Raise it, or let fit_mixture choose it."
     )
-    means = pooling @ draws.means
-    covariances = _covariances(draws, pooling, means)
-    dims = _COVARIANCE_DIMS[draws.covariance]
-    coords: dict[str, Any] = {
-        "chain": np.arange(shape[0]),
-        "draw": np.arange(shape[1]),
-        "cluster": np.arange(count),
-        **{dim: table.names for dim in ("measure", "measure_bis") if dim in ("measure", *dims)},
+    return [Note(text, "cap")]
+
+
+def probabilities(densities: Densities, links: Links, values: np.ndarray) -> np.ndarray:
+    """(row, cluster), given that a row is in one of them."""
+    count = int(links.clusters.max()) + 1
+    require_memory(8 * len(values) * count, "The clusters' probabilities", "Pass fewer rows.")
+    return densities.parts(links.components, links.shares).probabilities(
+        values, links.clusters, count
+    )
+
+
+def cluster_sizes(table: Table, labels: np.ndarray, count: int) -> np.ndarray:
+    rows = ~np.isnan(table.values).all(axis=1) * (1 if table.counts is None else table.counts)
+    return np.bincount(labels, rows, count).astype(int)
+
+
+def _draw_held(table: Table, densities: Densities, rng: np.random.Generator) -> np.ndarray:
+    """The rows in each component, for a sampler that drew no labels."""
+    held, parts = [], min(densities.length, -(-densities.length * len(table.values) // 10_000_000))
+    for chosen in np.array_split(np.arange(densities.length), parts):
+        drawn = draw_partitions(table, densities, chosen, rng)
+        for labels, size in zip(drawn.labels, densities.sizes[chosen], strict=True):
+            held.append(np.bincount(labels, drawn.counts, size))
+    return np.concatenate(held)
+
+
+def _posterior(
+    table: Table, families: Sequence[Family], draws: Draws, links: Links, fixed: bool
+) -> xr.Dataset:
+    """Each draw's clusters, with the pooled weight and parameters of their components."""
+    shape, count, held = draws.sizes.shape, links.clusters.max() + 1, draws.parts["held"]
+    slots = draws.owners[links.components] * count + links.clusters
+    weights = np.bincount(slots, draws.parts["weights"][links.components] * links.shares)
+    weights = weights.reshape(*shape, count)
+    rows = np.ones(len(slots)) if fixed else held[links.components] * links.shares
+    shares = rows / np.bincount(slots, rows)[slots]
+    pooling = sparse.csr_array((shares, (slots, links.components)), (weights.size, len(held)))
+    variables: dict[str, Any] = {
+        "weights": ((*_SAMPLE, "cluster"), weights / weights.sum(axis=-1, keepdims=True))
     }
-    occupied = np.add.reduceat(draws.held > 0, draws.starts[:-1], dtype=int).reshape(shape)
-    tails = {"tails": draws.tails} if np.isfinite(draws.tails).all() else {}
-    variables = {
-        "weights": ((*_SAMPLE, "cluster"), weights / weights.sum(axis=-1, keepdims=True)),
-        "means": ((*_SAMPLE, "cluster", "measure"), means.reshape(*shape, count, -1)),
-        "covariances": (
-            (*_SAMPLE, *dims),
-            covariances.reshape(*shape, *(len(coords[d]) for d in dims)),
-        ),
-    }
-    for name, values in {"n_clusters": occupied, **scalars, **tails}.items():
-        variables[name] = (getattr(values, "dims", _SAMPLE), np.asarray(values))
+    coords: dict[str, Any] = {"chain": range(shape[0]), "draw": range(shape[1])}
+    coords["cluster"] = range(count)
+    for family in families:
+        described = family.describe(family.own(draws.parts), pooling, count)
+        for name, (dims, values) in family.named(described).items():
+            variables[name] = (*_SAMPLE, *dims), values.reshape(*shape, *values.shape[1:])
+            names = [table.names[column] for column in family.columns]
+            coords |= {dim: names for dim in dims if dim.startswith(family.dim)}
+    occupied = np.add.reduceat(held > 0, draws.starts[:-1], dtype=int).reshape(shape)
+    for name, values in {"n_clusters": occupied, **draws.whole}.items():
+        if name not in ("loglik", "capped") and not name.startswith(STATISTIC):
+            dims = (*_SAMPLE, *(f"{name}_{i}" for i in range(values.ndim - 2)))
+            variables.setdefault(name, (dims, values, {"unaligned": 1} if values.ndim > 2 else {}))
     return xr.Dataset(variables, coords)
 
 
-def _covariances(draws: MixtureDraws, pooling: sparse.csr_array, means: np.ndarray) -> np.ndarray:
-    """Each pool's covariance: the mean of its components' own, and the spread of their means."""
-    structure, columns = draws.covariance, means.shape[1]
-    if structure.shared:
-        factors = structure.unpack(draws.factors[draws.starts[:-1]], columns)
-        return factors @ factors.mT
-    shape = (columns, columns) if structure.dense else (columns,)
-    size = math.prod(shape)
-    require_memory(8 * len(means) * size, "Storing the covariances", "Ask for fewer draws.")
-    result, step = np.empty((len(means), *shape)), max(1, 100_000 // size)
-    for first in range(0, len(means), step):
-        starts = pooling.indptr[first : first + step + 1]
-        members, shares = (x[starts[0] : starts[-1]] for x in (pooling.indices, pooling.data))
-        offsets = draws.means[members] - means[first : first + step].repeat(np.diff(starts), axis=0)
-        if structure.dense:
-            factors = structure.unpack(draws.factors[members], columns)
-            roots = np.concatenate([factors, offsets[..., None]], axis=2)
-            moments = roots @ roots.mT
-        else:
-            moments = draws.factors[members] ** 2 + offsets**2
-        part = sparse.csr_array((shares, np.arange(len(members)), starts - starts[0]))
-        result[first : first + step] = (part @ moments.reshape(-1, size)).reshape(-1, *shape)
-    return result.mean(axis=1) if structure.spherical else result
+def _components(families: Sequence[Family], draws: Draws, links: Links, fixed: bool) -> xr.Dataset:
+    """The unaligned components of the draws that predictions use, and their links to clusters."""
+    variables: dict[str, Any] = {"sizes": (("chain", "kept_draw"), draws.sizes)}
+    for name, values in draws.parts.items():
+        variables[name] = ("component", *(f"{name}_{i}" for i in range(1, values.ndim))), values
+    variables |= {f"link_{name}": ("link", values) for name, values in links._asdict().items()}
+    bare = encode(tuple(family.without_prior() for family in families))
+    return xr.Dataset(variables, attrs={"families": bare, "fixed": int(fixed)})
 
 
-def components_group(table: Table, draws: MixtureDraws, links: Links) -> xr.Dataset:
-    """The unaligned components of the draws that predictions use, and their links to clusters.
-
-    A larger table has a narrower posterior and dearer predictions, so it keeps fewer draws.
-    """
-    cost = len(table.values) * draws.sizes.mean() * (draws.factors.shape[1] + 20)
-    chosen = spread_draws(draws.sizes.shape, int(np.clip(1e9 / cost, 400, 2000)))
-    kept = Densities.of(draws, table.center).take(chosen.ravel()).mixtures.members
-    linked = np.isin(links.components, kept)
-    sample = ("chain", "kept_draw")
-    return xr.Dataset(
-        {
-            "sizes": (sample, draws.sizes.ravel()[chosen]),
-            "tails": (sample, draws.tails.ravel()[chosen]),
-            "weights": ("component", draws.weights[kept]),
-            "means": (("component", "measure"), draws.means[kept]),
-            "factors": (("component", "entry"), draws.factors[kept]),
-            "link_components": ("link", np.searchsorted(kept, links.components[linked])),
-            "link_clusters": ("link", links.clusters[linked]),
-            "link_shares": ("link", links.shares[linked]),
-        },
-        attrs={"covariance": draws.covariance.value, "fixed": int(draws.fixed)},
-    )
-
-
-def stored_draws(group: Any) -> MixtureDraws:
-    """The draws in a `components_group`."""
-    arrays = {
-        name: group[name].values for name in ("sizes", "weights", "means", "factors", "tails")
-    }
-    structure = Covariance(group.attrs["covariance"])
-    return MixtureDraws(**arrays, held=None, covariance=structure, fixed=bool(group.attrs["fixed"]))
+def stored_draws(group: Any) -> Draws:
+    """The draws in the group "components"."""
+    parts = {name: x.values for name, x in group.data_vars.items() if x.dims[0] == "component"}
+    return Draws(group["sizes"].values, parts, {})
 
 
 def stored_links(group: Any) -> Links:
-    """The links in a `components_group`."""
     return Links(*(group[f"link_{name}"].values for name in Links._fields))

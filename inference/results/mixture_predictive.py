@@ -1,6 +1,6 @@
 """A mixture's predictive distribution, with its marginals and conditionals."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...models.data.table import Table, column_names
+from ...models.families.base import Family
+from ...models.families.product import draw_rows
 from ...models.memory import require_memory
-from ...models.mixture.draws import MixtureDraws
 from ...models.options import interval_levels, whole_number
-from ..diagnostics.densities import Densities, log_mean_exp
+from ..draws import Draws, log_mean_exp
+from ..mixture.predict import Densities
 from .predictive import Predictive, Seed
 
 _ROWS = 2048  # at a time, where each needs a number for every draw
@@ -24,27 +26,31 @@ class MixturePredictive(Predictive):
     ----------
     table : Table
         The fitted rows, in this distribution's columns.
-    draws : MixtureDraws
-        The mixtures that are averaged, unaligned, empty components included.
+    families : sequence of Family
+    draws : Draws
+        The mixtures that are averaged, unaligned. Components that hold no row are included, drawn
+        from the prior, so the average allows for a new cluster.
     """
 
-    def __init__(self, table: Table, draws: MixtureDraws) -> None:
-        self.table, self.draws = table, draws
+    def __init__(self, table: Table, families: Sequence[Family], draws: Draws) -> None:
+        self.table, self.families, self.draws = table, families, draws
 
     def marginal(self, columns: Any) -> "MixturePredictive":
         """The distribution of one column or of a list of them, by name (for an array, position).
 
         The result has `log_density`, `density_interval`, `simulate`, `impute` and `conditional`.
         """
-        kept, draws = self.table.positions(columns), self.draws
-        structure, factors = draws.covariance, draws.factors
-        if structure.dense:
-            parts = np.array_split(factors, -(-factors.size // 1_000_000))
-            factors = np.concatenate([self._marginal_factors(part, kept) for part in parts])
-        elif not structure.spherical:
-            factors = factors[:, kept]
-        draws = draws._replace(means=draws.means[:, kept], factors=factors)
-        return MixturePredictive(self.table.select(kept), draws)
+        kept, families = self.table.positions(columns), []
+        parts = {"weights": self.draws.parts["weights"]}
+        for family in self.families:
+            if len(places := np.flatnonzero(np.isin(kept, family.columns))):
+                within = np.array([family.columns.index(column) for column in kept[places]])
+                smaller, own = family.marginal(within, family.own(self.draws.parts))
+                families.append(replace(smaller, columns=tuple(places.tolist())))
+                parts |= family.named(own)
+        return MixturePredictive(
+            self.table.select(kept), families, replace(self.draws, parts=parts)
+        )
 
     def conditional(self, given: Any, columns: Any = None) -> "Conditional":
         """The distribution of some columns given values of others: mixture regression.
@@ -84,20 +90,15 @@ class MixturePredictive(Predictive):
 
     @cached_property
     def _densities(self) -> Densities:
-        return Densities.of(self.draws, self.table.center)
-
-    def _marginal_factors(self, packed: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        """By QR of the factors' rows, which unlike their product keeps a narrow direction."""
-        structure = self.draws.covariance
-        upper = np.linalg.qr(structure.unpack(packed, len(self.table.columns))[:, kept].mT, "r")
-        signs = np.sign(np.diagonal(upper, axis1=1, axis2=2))
-        return structure.pack(upper.mT * signs[:, None], len(kept))
+        return Densities.of(self.families, self.draws, self.table.values)
 
     def _log_density(self, values: np.ndarray) -> np.ndarray:
         return self._densities.log_density(values)
 
     def _simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        return self._densities.simulate(n, rng)
+        weights = self.draws.parts["weights"]
+        which = rng.choice(len(weights), n, p=weights / weights.sum())
+        return draw_rows(self.families, rng, which, self.draws.parts)
 
     def _fill_mean(self, rows: Table, which: np.ndarray) -> np.ndarray:
         return self._densities.fill(rows.values[which])

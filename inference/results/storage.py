@@ -16,8 +16,9 @@ import pandas as pd
 import xarray as xr
 
 from ...models.data.table import Table
+from .migrations import MIGRATIONS
 
-FORMAT = 1
+FORMAT = 2
 
 
 def write(idata: xr.DataTree, path: str | os.PathLike[str]) -> None:
@@ -85,6 +86,9 @@ def read(path: str | os.PathLike[str]) -> xr.DataTree:
     try:
         stored_table(idata)
         json.loads(idata.attrs.get("thali_notes", "[]"))
+        for earlier in range(version, FORMAT):
+            MIGRATIONS[earlier](idata)
+        idata.attrs["thali_format"] = FORMAT
     except (ValueError, LookupError, TypeError) as error:
         raise ValueError(
             f"{path} is damaged or incomplete: the JSON of its labels or notes cannot be read "

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 
+from ...models.core import UnsupportedModelError
 from ...models.features.likelihood import LoadingsRV, ScaleRV
 from ...models.features.priors import FeatureMatrixRV, FeatureSticksRV
 from .chain_step import ChainStep
-from .graph import Point, UnsupportedModelError
+from .graph import Point
 
 _log = logging.getLogger("pymc")
 _LARGE_TRACE = 0.25e9  # bytes a chain, so 1 GB for four

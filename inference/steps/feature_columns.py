@@ -7,13 +7,14 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
+from ...models.core import UnsupportedModelError
 from ...models.features.laws import FeatureMatrix
 from ..features.cellwise import CellwiseChain
-from .base import register
+from .dispatch import register
 from .feature_base import FeatureStep
 from .feature_patterns import feature_matrix
 from .features import FeatureGibbs
-from .graph import Point, UnsupportedModelError
+from .graph import Point
 from .matcher import Match, match
 
 

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor import scalar
@@ -12,16 +11,17 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.basic import NormalRV
 
+from ...models.core import UnsupportedModelError
 from ...models.data.redundancy import Relation
-from ...models.data.table import Table, read_table
+from ...models.data.table import Table
 from ...models.features.laws import LAWS, FeatureMatrix
 from ...models.features.likelihood import LinearGaussianRV, LoadingsRV, ScaleRV
 from ...models.features.priors import FeatureMatrixRV
 from ...models.features.spec import FeatureSpec, ScalePrior, Spread
 from ...models.spec import tensors
-from .graph import UnsupportedModelError, other_uses, parameters, parents, unwrap
+from .graph import other_uses, parameters, parents, unwrap
 from .matcher import GraphMatcher
-from .values import evaluate
+from .values import as_built, evaluate, observed_table
 
 
 def feature_matrix(matcher: GraphMatcher, z: Any) -> FeatureMatrix:
@@ -51,7 +51,7 @@ def linear_gaussian(matcher: GraphMatcher, z: Any) -> FeatureSpec:
             center, offset = found[0], _spread(matcher, "offset_ratio", found[1])
         else:
             known = known + term
-    data, relation = model.rvs_to_values[x], _source(model, x)[1]
+    data, relation = model.rvs_to_values[x], _relation(model, x)
     return FeatureSpec(data, relation, matrix, noise, spread, offset, center, known, not sigma.ndim)
 
 
@@ -104,21 +104,12 @@ def _operands(variable: Any, operation: type) -> list[Any]:
     return [variable]
 
 
-def observed_table(model: pm.Model, z: Any) -> Table:
-    """The table that the builder was given, if the model still observes it, or else its data."""
-    x = _likelihood(model, z)[0]
-    if table := _source(model, x)[0]:
-        return table
-    names = model.coords.get(model.named_vars_to_dims.get(x.name, (None, None))[-1])
-    table = read_table(evaluate(model.rvs_to_values[x]))
-    return Table(table.values, tuple(names)) if names else table
+def feature_table(model: pm.Model, z: Any) -> Table:
+    """The table whose rows hold the features `z`."""
+    return observed_table(model, _likelihood(model, z)[0])
 
 
-def _source(model: pm.Model, x: Any) -> tuple[Table | None, Relation]:
-    values = evaluate(model.rvs_to_values[x])
-    if source := getattr(x.tag, "source", None):
-        table, relation = source
-        given = table.values[:, relation.kept] if len(relation.derived) else table.values
-        if given is values or np.array_equal(given, values, equal_nan=True):
-            return source
-    return None, Relation.identity(values.shape[1])
+def _relation(model: pm.Model, x: Any) -> Relation:
+    if as_built(model, x):
+        return x.tag.relation
+    return Relation.identity(evaluate(model.rvs_to_values[x]).shape[1])

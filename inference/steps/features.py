@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 from ...models.features.spec import FeatureSpec
 from ..features.chain import FeatureChain
 from ..features.draw import FeatureMoves
-from .base import register
+from .dispatch import register
 from .feature_base import FeatureStep
 from .feature_patterns import linear_gaussian
 from .matcher import Match, match

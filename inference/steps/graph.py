@@ -15,10 +15,6 @@ from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 type Point = dict[str, np.ndarray]
 
 
-class UnsupportedModelError(ValueError):
-    """The model breaks an assumption of a step. The message names the variable."""
-
-
 def unwrap(variable: Variable) -> Variable:
     """The variable under any copies, widening casts and leading broadcast axes."""
     while variable.owner is not None:
@@ -40,11 +36,6 @@ def unwrap(variable: Variable) -> Variable:
 def parameters(rv: Variable) -> list[Any]:
     """The parameters of a random variable, each unwrapped."""
     return [unwrap(parameter) for parameter in rv.owner.op.dist_params(rv.owner)]
-
-
-def is_free(model: pm.Model, variable: Variable, rv_type: type) -> bool:
-    """Whether `variable` is itself an unobserved variable of the model, of the given type."""
-    return variable in model.free_RVs and isinstance(variable.owner.op, rv_type)
 
 
 def parents(model: pm.Model, expressions: Iterable[Variable]) -> list[Variable]:
@@ -74,18 +65,3 @@ def other_uses(model: pm.Model, rv: Variable, known: Iterable[tuple[Variable, in
         if rv in parents(model, others):
             uses.append(child)
     return uses
-
-
-def require_no_other_use(
-    model: pm.Model, rv: Variable, known: Iterable[tuple[Variable, int]]
-) -> None:
-    """Refuse a model in which `other_uses` finds anything."""
-    if uses := other_uses(model, rv, known):
-        raise UnsupportedModelError(
-            f"{rv.name!r} also feeds {uses[0].name!r}, which the step cannot account for"
-        )
-
-
-def value_name(model: pm.Model, rv: Variable) -> str:
-    """The key under which a point holds the variable, transformed."""
-    return model.rvs_to_values[rv].name

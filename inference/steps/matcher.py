@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import pymc as pm
 from pymc.distributions.transforms import _default_transform
 
+from ...models.core import UnsupportedModelError
 from ...models.spec import Learned, tensors
-from .graph import UnsupportedModelError, other_uses, parameters, parents
+from .graph import other_uses, parameters, parents
+from .values import evaluate
 
 
 class Match[S](NamedTuple):
@@ -77,6 +79,13 @@ class GraphMatcher:
         single = value.ndim == getattr(value.owner and value.owner.op, "ndim_supp", None)
         found = self.take(role, value, prior.rv_type) if single else None
         return value if found is None else prior(*found)
+
+    def observed(self, rv: Any) -> Any:
+        return self.model.rvs_to_values[rv]
+
+    def length(self, value: Any) -> int:
+        """Of its first axis."""
+        return value.type.shape[0] or int(evaluate(value.shape[0]))
 
     def follow_slots(self, slots: Any) -> None:
         self.slots.append(slots)

@@ -1,6 +1,7 @@
 """The values of a model's expressions: at a step's point, or at every draw of a posterior."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import graph_inputs
 
-from .graph import Point, parents, value_name
+from ...models.data.table import Table, read_table
+from .graph import Point, parents
 
 UNCOMPILED = pytensor.compile.Mode(linker="py", optimizer="None")
 
@@ -104,6 +106,21 @@ def evaluate(graph: Any) -> np.ndarray:
     )
 
 
+def as_built(model: pm.Model, rv: Any) -> bool:
+    """Whether an observed variable still has the values that a builder gave it."""
+    built, values = getattr(rv.tag, "values", None), evaluate(model.rvs_to_values[rv])
+    return built is values or (built is not None and np.array_equal(built, values, equal_nan=True))
+
+
+def observed_table(model: pm.Model, rv: Any) -> Table:
+    """The table that a builder was given, if the model still observes it; or else its data."""
+    if as_built(model, rv):
+        return rv.tag.table
+    names = model.coords.get(model.named_vars_to_dims.get(rv.name, (None,))[-1])
+    table = read_table(evaluate(model.rvs_to_values[rv]))
+    return replace(table, columns=tuple(names)) if names else table
+
+
 def by_draw(
     model: pm.Model, expression: Any, draws: Mapping[Any, Any], shape: tuple[int, ...]
 ) -> np.ndarray:
@@ -113,19 +130,6 @@ def by_draw(
         raise ValueError(f"The draws lack {absent[0]!r}. Sample without var_names, or include it.")
     if expression in needed:
         return np.asarray(draws[expression.name])
-    value = _for_batches(expression, {rv: draws[rv.name] for rv in needed})
+    stand_ins = {rv: pt.constant(np.asarray(draws[rv.name])) for rv in needed}
+    value = evaluate(vectorize_graph(expression, stand_ins))
     return np.broadcast_to(value, (*shape, *value.shape[value.ndim - expression.ndim :]))
-
-
-def untransform(
-    model: pm.Model, rvs: list[Any], values: Mapping[str, np.ndarray]
-) -> dict[str, np.ndarray]:
-    """Draws of some free variables, from draws of what points hold, by `value_name`."""
-    batches = {model.rvs_to_values[rv]: values[value_name(model, rv)] for rv in rvs}
-    graphs = model.replace_rvs_by_values(rvs)
-    return {rv.name: _for_batches(graph, batches) for rv, graph in zip(rvs, graphs, strict=True)}
-
-
-def _for_batches(graph: Any, batches: Mapping[Any, Any]) -> np.ndarray:
-    stand_ins = {variable: pt.constant(np.asarray(each)) for variable, each in batches.items()}
-    return evaluate(vectorize_graph(graph, stand_ins))

@@ -4,11 +4,12 @@ The model's noise is independent between columns, and theirs is not, so features
 to explain it. They are left out of the model, and results for them follow from the relation.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
+from ..part import Part
 from .table import Table
 
 _TOLERANCE = 0.01  # of a column's spread, which allows for a rounded total
@@ -16,7 +17,8 @@ _ROWS = 5000
 _FINEST = 1e-10  # of a column's unit: a thousandth of this is still well above rounding error
 
 
-class Relation(NamedTuple):
+@dataclass(frozen=True)
+class Relation(Part):
     """The columns `derived` of a table are `table[:, kept] @ weights + intercept`."""
 
     kept: np.ndarray

@@ -6,12 +6,14 @@ recorded. The noise is the same for every fit of a table, and follows a change o
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from ..memory import require_memory
+from ..part import Part
 from .table import Table
 
 # The noise in a constant or determined column, in units of the column's spread.
@@ -19,7 +21,8 @@ _TRACE_OF_NOISE = 1e-3
 _SUBDIVISIONS = 16
 
 
-class Spreading(NamedTuple):
+@dataclass(frozen=True)
+class Spreading(Part):
     """What to do to each column."""
 
     steps: np.ndarray  # the width of its rounding interval, or 0
@@ -45,29 +48,33 @@ class Resolved(NamedTuple):
     spreading: Spreading
 
 
-def resolve(table: Table, resolution: Any = None) -> Resolved:
+def resolve(table: Table, resolution: Any = None, plain: Any = slice(None)) -> Resolved:
     """Spread rounded values over their intervals, and add a trace of noise to degenerate columns.
 
     `resolution` is the step to which each column was recorded: a number, a sequence, or a mapping
     from column names. None finds it from the ties, and 0 leaves a column exactly as it is.
     Counted rows are expanded if any column is spread, since each copy needs noise of its own.
+    Only the columns `plain` are changed, and get a floor.
     """
     values, counts = table.values, table.counts
-    steps = _steps_asked(table, resolution)
+    steps = np.zeros(values.shape[1])
+    steps[plain] = _steps_asked(table, resolution)[plain]
     if counts is not None:
         values, counts = values[counts > 0], counts[counts > 0]
     sample = slice(None, None, max(1, len(values) // 50_000))
     tallies = [_tally(x[sample], None if counts is None else counts[sample]) for x in values.T]
     automatic = np.isnan(steps)
     steps = np.where(automatic, [find_step(*tally) for tally in tallies], steps)
-    flat = _conditional_spread(values[sample], table) < 1e-5
+    gaps = [np.median(np.diff(levels)) if len(levels) > 1 else np.inf for levels, _ in tallies]
+    # Groups far apart also lie near a line, but not as near as a column's neighbouring values.
+    left = _conditional_spread(values[sample], table)
+    flat = left < np.clip(gaps / table.unit, 1e-14, 1e-5)
     flat |= [len(levels) == 1 for levels, _ in tallies]
     spreading = Spreading(steps, (flat & automatic) * _TRACE_OF_NOISE * table.unit)
     if steps.any() or spreading.noise.any():
         values, counts = spreading.apply(_expand(values, counts)), None
-    gaps = [np.median(np.diff(levels)) if len(levels) > 1 else np.inf for levels, _ in tallies]
     floor = np.minimum(gaps / table.unit, 0.02 * _conditional_spread(values[sample], table))
-    return Resolved(values, counts, np.maximum(floor, 1e-7) * table.unit, spreading)
+    return Resolved(values, counts, (np.maximum(floor, 1e-13) * table.unit)[plain], spreading)
 
 
 def _steps_asked(table: Table, resolution: Any) -> np.ndarray:

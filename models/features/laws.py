@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 import numpy as np
 from pytensor.graph.basic import Variable
 
+from ..part import Part
 from ..spec import Gamma, Matcher, declare, tensors
 from . import buffet, priors
 
@@ -26,7 +27,7 @@ class FeaturePrior(Protocol):
 
 
 @dataclass(frozen=True)
-class FeatureMatrix:
+class FeatureMatrix(Part):
     """Z in a Spec. `alpha` is a `Gamma` if it is learned."""
 
     prior: Any
@@ -36,7 +37,7 @@ class FeatureMatrix:
 
 
 @dataclass(frozen=True)
-class IBP:
+class IBP(Part):
     """The exact buffet process as a `prior`, with the parameters of `IndianBuffet`.
 
     Each is a number, or a PyMC `.dist()` to learn it.
@@ -83,7 +84,7 @@ class IBP:
 
 
 @dataclass(frozen=True)
-class FiniteBuffet:
+class FiniteBuffet(Part):
     """The finite model, with its frequencies integrated out. Its methods are as `IBP`'s."""
 
     name: ClassVar = "beta-bernoulli"

@@ -10,6 +10,7 @@ from pytensor.gradient import UndefinedGrad
 from ..core import as_floats
 from ..data.redundancy import Relation
 from ..data.table import Table
+from ..part import Part
 from ..spec import Spec, declare
 from .laws import FeatureMatrix
 from .likelihood import LinearGaussian, Loadings, Scale
@@ -32,7 +33,7 @@ class FeatureModel(pm.Model):
 
 
 @dataclass(frozen=True)
-class ScalePrior:
+class ScalePrior(Part):
     """A `Scale` that the chain draws: one, or one for each column or slot."""
 
     lower: Any
@@ -45,7 +46,7 @@ class ScalePrior:
 
 
 @dataclass(frozen=True)
-class Spread:
+class Spread(Part):
     """A standard deviation: `base`, times its own `scale`, times the scales that it `shares`."""
 
     base: Any = 1.0
@@ -110,5 +111,5 @@ class FeatureSpec(Spec):
             x = LinearGaussian(
                 "x", z, loadings, sigma, mean, observed=pt.constant(self.x), dims=("row", "measure")
             )
-        x.tag.source = table, self.relation
+        x.tag.table, x.tag.values, x.tag.relation = table, self.x, self.relation
         return model

@@ -1,26 +1,26 @@
 """The ready-made mixture model."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 
 from ..data.resolution import resolve
-from ..data.table import read_table
-from ..families.gaussian.covariance import Covariance
-from ..families.gaussian.priors import ComponentPrior
+from ..data.table import Table, read_table
+from ..families.base import Family
+from ..families.gaussian.priors import ComponentPrior, measurements
 from ..memory import require_memory
 from ..options import one_of, whole_number
 from .finite import FiniteMixtures, FixedNumber
-from .likelihood import GaussianMixture
 from .processes import DirichletProcess, PitmanYor
-from .weights import WeightPrior, Weights
+from .spec import MixtureSpec, Weighting
+from .weights import WeightPrior
 
 DEFAULT_SLOTS = 40
 
 _WEIGHTS = {"mfm": FiniteMixtures(), "dp": DirichletProcess(), "pitman-yor": PitmanYor()}
-_PRIORS = {"conjugate": ComponentPrior(), "independent": ComponentPrior(conjugate=False)}
 
 
 def gaussian_mixture(
@@ -28,9 +28,10 @@ def gaussian_mixture(
     components: int | None = None,
     *,
     weights: str | WeightPrior | None = None,
-    covariance: str | Covariance = "full",
+    covariance: str = "full",
     family: str = "normal",
     prior: str | ComponentPrior = "conjugate",
+    columns: Mapping[Any, Family] | None = None,
     counts: Any = None,
     resolution: Any = None,
     max_components: int | None = None,
@@ -49,6 +50,8 @@ def gaussian_mixture(
     covariance : "full", "shared", "diagonal" or "spherical"
     family : "normal" or "student-t"
     prior : "conjugate", "independent" or ComponentPrior
+    columns : mapping, optional
+        A `Family` of your own for some columns, by name. The options above are for the others.
     counts : array of whole numbers, optional
         How many times each row occurs.
     resolution : float, sequence or mapping, optional
@@ -70,45 +73,52 @@ def gaussian_mixture(
     >>> [rv.name for rv in model.free_RVs]
     ['weights', 'excess_dof', 'scale', 'factors', 'mean_precision', 'means']
     """
-    table, covariance = read_table(table, counts), Covariance(covariance)
-    student = one_of("family", family, ["normal", "student-t"]) == "student-t"
-    if not isinstance(prior, ComponentPrior):
-        prior = _PRIORS[one_of("prior", prior, _PRIORS)]
-    if prior.tails is not None and not student:
-        raise ValueError('The prior sets tails, which only family="student-t" has.')
-    weight_prior, slots = choose_weights(components, weights, max_components)
-    rows, columns = table.values.shape
+    table = read_table(table, counts)
+    prior_of_weights, slots = choose_weights(components, weights, max_components)
+    options = {"family": family, "covariance": covariance, "prior": prior}
+    spec = mixture_spec(table, columns, resolution, options)
+    return with_weights(spec, prior_of_weights, slots).build(table)
+
+
+def mixture_spec(table: Table, columns: Any, resolution: Any, options: Any) -> MixtureSpec:
+    """The Spec of a single component. `options` are those of the family of measurements."""
+    chosen: dict[int, Family] = {}
+    for name, family in (columns or {}).items():
+        if not isinstance(family, Family):
+            raise ValueError(f"columns[{name!r}] must be a Family, but is {family!r}.")
+        chosen[int(table.positions([name])[0])] = family
+    plain = np.setdiff1d(np.arange(len(table.columns)), list(chosen)).astype(int)
+    resolved = resolve(table, resolution, plain)
+    families: list[Family] = []
+    if len(plain):
+        own = table.select(plain) if chosen else table
+        family = measurements(own, resolved.floor, **options)
+        families.append(replace(family, columns=tuple(plain.tolist())))
+    for position, family in sorted(chosen.items()):
+        if not any(position in each.columns for each in families):
+            alike = tuple(j for j, other in sorted(chosen.items()) if other == family)
+            taken = {name for each in families for name in each.named(each.parameters)}
+            clash = {"weights", "held", "covariances", "x", *taken} & set(family.parameters)
+            prefix = f"{table.names[position]}_" if clash else ""
+            families.append(replace(family, columns=alike, prefix=prefix))
+    if len(families) > 1:
+        families = [replace(each, dim=f"measure_{i}") for i, each in enumerate(families)]
+    counts = 1.0 if resolved.counts is None else resolved.counts
+    return MixtureSpec(
+        tuple(families), np.ones(1), 1, resolved.values, counts, -1.0, resolved.spreading
+    )
+
+
+def with_weights(spec: MixtureSpec, prior: WeightPrior, slots: int) -> MixtureSpec:
+    """The same families, in that many slots."""
     require_memory(
-        8 * (3 * rows * columns + 8 * slots * covariance.width(columns)),
-        f"A mixture of up to {slots} {covariance.value} covariances over {columns} columns",
+        8 * (3 * spec.values.size + 4 * slots * sum(each.entries for each in spec.families)),
+        f"A mixture of up to {slots} components over {spec.values.shape[1]} columns",
         remedy='Use covariance="diagonal", or fewer columns.',
     )
-    resolved = resolve(table, resolution)
-    coords = {
-        "component": range(slots),
-        "measure": table.names,
-        "entry": range(covariance.width(columns)),
-    }
-    with pm.Model(coords=coords, model=None) as model:
-        model.add_coord("row", length=len(resolved.values))
-        mixing = np.ones(1)
-        if weight_prior.varies or slots > 1:
-            mixing = Weights("weights", weight_prior, slots, dims="component")
-        in_use = mixing if weight_prior.varies else slots
-        factors = prior.add_factors(table, resolved.floor, covariance, in_use)
-        GaussianMixture(
-            "x",
-            mixing,
-            prior.add_means(table, covariance, in_use, factors),
-            factors,
-            covariance,
-            tails=prior.add_tails() if student else None,
-            counts=resolved.counts,
-            observed=pt.constant(resolved.values),
-            dims=("row", "measure"),
-        )
-    model.table, model.spreading = table, resolved.spreading  # type: ignore[attr-defined]
-    return model
+    if not prior.varies and slots == 1:
+        return spec
+    return replace(spec, weights=Weighting.of(prior, slots), slots=slots)
 
 
 def choose_weights(components: Any, weights: Any, max_components: Any) -> tuple[WeightPrior, int]:

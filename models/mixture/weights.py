@@ -1,6 +1,6 @@
 """The distribution of a mixture's weights, and what a prior on them must provide."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,13 +10,16 @@ from pymc.distributions.distribution import _support_point
 from pymc.distributions.transforms import _default_transform, simplex
 from pymc.logprob.abstract import _logprob
 from pymc.logprob.transforms import Transform
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.op import RandomVariable
 
-from ..core import CoreRV, make_rv
+from ..core import CoreRV, UnsupportedModelError, make_rv
+from ..families.product import slots_in_use
+from ..part import Part
 from .partitions import PartitionLaw
 
 
-class WeightPrior(ABC):
+class WeightPrior(Part):
     """A prior on the weights of a mixture.
 
     Weights fill the first few of a fixed number of slots, and the other slots are zero. An instance
@@ -109,11 +112,6 @@ class Weights(pm.Distribution):
         return make_rv(op, prior.parameters(slots), **options)
 
 
-def slots_in_use(weights: Any) -> Any:
-    """Which weights are not zero. Read in logarithms, where a tiny weight does not underflow."""
-    return pt.log(weights) > -np.inf
-
-
 @_logprob.register(WeightsRV)
 def _logp(op: WeightsRV, values: Any, rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
     [weights] = values
@@ -128,8 +126,18 @@ def _start(op: WeightsRV, rv: Any, rng: Any, size: Any, *parameters: Any) -> Any
     return pt.zeros_like(rv) + (np.arange(op.slots) < number) / number.astype("float64")
 
 
+_ON_THE_SIMPLEX = CheckAndRaise(
+    UnsupportedModelError,
+    "The number of components is inferred, and only thali's step can change it: NUTS, find_MAP "
+    "and pm.fit cannot. Use a bare pm.sample(), or give the number of components.",
+)
+
+
 class LogWeights(Transform):
-    """The logarithm, which is minus infinity in an unused slot."""
+    """The logarithm, which is minus infinity in an unused slot.
+
+    Any other method's first move leaves weights that do not sum to 1, and is refused there.
+    """
 
     name = "log"
     ndim_supp = 1
@@ -138,7 +146,7 @@ class LogWeights(Transform):
         return pt.log(value)
 
     def backward(self, value: Any, *inputs: Any) -> Any:
-        return pt.exp(value)
+        return pt.exp(_ON_THE_SIMPLEX(value, pt.all(abs(pt.exp(value).sum(-1) - 1) < 1e-6)))
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
         return pt.where(value > -np.inf, value, 0.0).sum(-1)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from harness import SHORT_CHAINS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
@@ -10,7 +11,7 @@ import thali
 from thali.models.data.resolution import resolve
 from thali.models.data.table import read_table
 
-pytestmark = pytest.mark.filterwarnings("ignore:The:UserWarning")
+pytestmark = SHORT_CHAINS
 GROUPS = np.repeat([0, 1, 2], [70, 50, 40])
 CORNERS = np.array([[0, 0, 0], [9, 0, 9], [0, 9, -9.0]])
 

@@ -4,129 +4,209 @@ Labels are drawn afresh from the parameters in every sweep, so a shard that is r
 nothing. Its old labels only save work: statistics are updated by the rows that move.
 """
 
-import math
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pymc as pm
 
-from ....models.data.resolution import Spreading
-from ...mixture.families.gaussian.clusters import add_clusters
-from ...mixture.families.gaussian.state import Clusters, State, new_prior, new_state
-from ...mixture.rows import arrange_rows
-from ...mixture.sampler import Sampler
+from ....models.mixture.spec import MixtureSpec
+from ...mixture.chain import MixtureChain, MixtureOptions
+from ...mixture.moves.bookkeeping import absorb, rebuild
+from ...mixture.moves.split_merge import merge_gains
+from ...mixture.moves.sweep import row_log_likelihoods
+from ...mixture.moves.weights import WeightModel
+from ...mixture.sampler import MixtureSampler, Snapshot
+from ...mixture.search import relax
+from ...mixture.state import UNION
+from ...mixture.table import LaidOut
 from ...numerics.streams import Stream, draw_seed, open_stream
-from ...steps.graph import Point
-from ...steps.mixture import MixtureGibbs
-from ...steps.mixture_chain import MixtureChain
 from .shards import Shards
 
+_WORST = 100  # rows of each shard, among which clusters that the sample lacks are sought
+_BIRTHS = 12  # at a time
 
-class _Parameters(NamedTuple):
-    means: np.ndarray
-    whiteners: np.ndarray
-    log_weights: np.ndarray
-    tails: float
+
+class _Sweep(NamedTuple):
+    """What the driver sends out."""
+
+    parameters: Snapshot
     seed: int
+    questions: list[Any]  # one for each family
+    born: np.ndarray | None = None  # (n, 3): a shard, one of its rows, and its new cluster
+    decided: Snapshot | None = None  # the parameters once the questions have been answered
 
 
-class _Statistics(NamedTuple):
-    clusters: Clusters
-    log_likelihood: float
-    log_less_precision: float  # Σ (log u - u) over Student-t rows
-
-
-class _Shard(NamedTuple):
-    sampler: Sampler
+@dataclass
+class _Shard:
+    sampler: MixtureSampler
     number: int
+    seed: int = -1  # of the sweep whose questions it has just answered
 
 
 def _make_shard(
-    values: np.ndarray, number: int, spreading: Spreading, origin: np.ndarray, shape: dict[str, Any]
+    values: np.ndarray, number: int, spreading: Any, kernels: Any, slots: int
 ) -> _Shard:
-    rows, _ = arrange_rows(spreading.apply(values, number), origin)
-    prior = new_prior(len(origin), shape["dense"])
-    state = new_state(rows, prior, shape["slots"], student=shape["student"])
-    return _Shard(Sampler(state, None), number)
+    table = LaidOut(kernels, spreading.apply(values, number))
+    return _Shard(MixtureSampler(*table.start(slots)), number)
 
 
-def _sweep(shard: _Shard, message: _Parameters) -> _Statistics:
-    sampler, state, size = shard.sampler, shard.sampler.state, len(message.means)
-    state.components.means[:size] = message.means
-    state.components.whiteners[:size] = message.whiteners
-    state.log_weights[:size], state.components.tails[0] = message.log_weights, message.tails
-    rng = np.random.default_rng([message.seed, shard.number])
-    sampler.size, stream = size, open_stream(rng)
+def _relabel(shard: _Shard, message: _Sweep) -> list[Any]:
+    sampler = shard.sampler
+    sampler.restore(message.parameters)
+    stream = open_stream(np.random.default_rng([message.seed, shard.number]))
     sampler.relabel(stream)
-    sampler.complete_rows(stream)
-    clusters = Clusters(*(array[:size].copy() for array in state.clusters))
-    precisions = state.membership.precisions
-    return _Statistics(clusters, sampler.log_likelihood, np.sum(np.log(precisions) - precisions))
+    pairs = zip(sampler.blocks, message.questions, strict=True)
+    return [block.draw_latent(stream, sampler.size, question) for block, question in pairs]
 
 
-class _ShardedSampler(Sampler):
-    """A sampler whose own rows, the driver's sample, serve only the search."""
+def _sweep(shard: _Shard, message: _Sweep) -> tuple[float, list[Any], list[np.ndarray]]:
+    """The log-likelihood, the answers, and the clusters' counts and sums.
 
-    def __init__(self, state: State, shards: Shards, held: list[Any]) -> None:
-        super().__init__(state, None)
-        self.shards, self.held, self.latent = shards, held, False
+    If there are questions, the sums are right only when it is sent again, `decided`.
+    """
+    sampler, resumed = shard.sampler, message.decided is not None and shard.seed == message.seed
+    shard.seed, size = -1, message.parameters.size
+    answers = [] if resumed else _relabel(shard, message)
+    if message.decided is None and any(each is not None for each in message.questions):
+        shard.seed = message.seed
+        return sampler.log_likelihood, answers, [sampler.membership.counts[:size].copy()]
+    sampler.restore(message.decided or message.parameters)
+    for block in sampler.blocks:
+        block.finish_latent(np.random.default_rng([message.seed, shard.number, 1]))
+    if message.born is not None:
+        _, rows, clusters = message.born[message.born[:, 0] == shard.number].T
+        sampler.membership.labels[rows], size = clusters, message.born[:, 2].max() + 1
+    if sampler.latent or message.born is not None:
+        rebuild(sampler.product)
+    return sampler.log_likelihood, answers, [each[:size].copy() for each in _sums(sampler)]
 
-    def relabel(self, stream: Stream) -> None:
-        state, size = self.state, self.size
-        components = state.components
-        message = _Parameters(
-            components.means[:size].copy(),
-            components.whiteners[:size].copy(),
-            state.log_weights[:size].copy(),
-            components.tails[0],
-            draw_seed(stream),
+
+def _sums(sampler: MixtureSampler) -> list[np.ndarray]:
+    return [sampler.membership.counts, *(each for b in sampler.blocks for each in b.sums())]
+
+
+def _worst_rows(shard: _Shard, message: _Sweep) -> np.ndarray:
+    """For each: its log-likelihood, shard and place, and its coordinates in a cluster's metric."""
+    sampler, shard.seed = shard.sampler, -1
+    _relabel(shard, message)
+    each = np.empty(len(sampler.membership.labels))
+    row_log_likelihoods(sampler.product, sampler.scorer, sampler.size, each)
+    rows = np.argsort(each[: sampler.membership.size])[:_WORST]
+    points = [block.by_scale(block.coordinates(rows)) for block in sampler.blocks]
+    return np.column_stack([each[rows], np.full(len(rows), shard.number), rows, *points])
+
+
+class _ShardedSampler(MixtureSampler):
+    """A sampler whose own rows, the driver's sample, are never swept."""
+
+    shards: Shards
+    held: list[Any]
+    _open: _Sweep | None = None  # a sweep whose questions await a decision
+
+    def message(self, stream: Stream) -> _Sweep:
+        rng = np.random.default_rng(seed := draw_seed(stream))
+        return _Sweep(self.snapshot(), seed, [block.ask(rng) for block in self.blocks])
+
+    def relabel(self, stream: Stream, born: np.ndarray | None = None) -> None:
+        self._send(self.message(stream)._replace(born=born))
+
+    def complete_rows(self, rng: np.random.Generator, stream: Stream) -> None:
+        if (message := self._open) is not None:
+            for i, block in enumerate(self.blocks):
+                if (question := message.questions[i]) is not None:
+                    block.decide(rng, question, sum(each[i] for each in self._answers))
+            self._send(message._replace(decided=self.snapshot()))
+
+    def _send(self, message: _Sweep) -> None:
+        terms, self._answers, replies = zip(
+            *self.shards.map(_sweep, self.held, message), strict=True
         )
-        replies = self.shards.map(_sweep, self.held, message)
-        for array in state.clusters:
+        self.log_likelihood, own = sum(terms), _sums(self)
+        for array in own:
             array[:] = 0.0
-        for reply in replies:
-            add_clusters(self.pinned, reply.clusters)
-        self.log_likelihood = sum(reply.log_likelihood for reply in replies)
-        self._log_less_precision = sum(reply.log_less_precision for reply in replies)
-
-    def complete_rows(self, stream: Stream) -> None:
-        """The workers have drawn the rows' scales. Draw the tails given those, by a random walk."""
-        settings, tails = self.state.prior.settings[0], self.state.components.tails
-        if math.isnan(settings["tails_shape"]):
-            return
-        rng, rows = np.random.default_rng(draw_seed(stream)), self.shards.sizes.sum()
-
-        def log_density(nu: float) -> float:
-            of_row = nu / 2 * math.log(nu / 2) - math.lgamma(nu / 2)
-            prior = settings["tails_shape"] * math.log(nu) - settings["tails_rate"] * nu
-            return rows * of_row + nu / 2 * self._log_less_precision + prior
-
-        for step in rng.normal(0, 3 / math.sqrt(rows), 10):
-            proposal = tails[0] * math.exp(step)
-            if -rng.standard_exponential() < log_density(proposal) - log_density(tails[0]):
-                tails[0] = proposal
+        self._open = message if len(replies[0]) == 1 else None
+        for sums in replies:
+            for k in np.flatnonzero(sums[0]):
+                for target, source in zip(own, sums, strict=False):
+                    target[UNION] = source[k]
+                if self._open is None:
+                    absorb(self.product, k, UNION)
+                else:
+                    own[0][k], own[0][UNION] = own[0][k] + sums[0][k], 0.0
 
 
-class ShardedMixtureGibbs(MixtureGibbs):
-    """`MixtureGibbs` on the model of a sample, with the likelihood of every shard in its place."""
+class ShardedMixtureChain(MixtureChain):
+    """The chain of a sample's Spec, with the likelihood of every shard in place of its own."""
 
-    def __init__(self, model: pm.Model, shards: Shards) -> None:
-        super().__init__(model=model, rounds=1, split_merges=0, reseats=0)
-        prior = self.layout.weight_prior
-        if prior is not None and prior.infinite:
+    sampler: _ShardedSampler
+
+    def __init__(self, shards: Shards, spec: MixtureSpec, options: MixtureOptions) -> None:
+        if spec.infinite:
             raise ValueError(
-                f"weights={prior.__name__} cannot be exact over shards, as it needs labels that a "
-                'lost worker would take with it. Use weights="mfm", or give components.'
+                f"weights={spec.weights.prior.__name__} cannot be exact over shards, as it needs "
+                'labels that a lost worker would take with it. Use weights="mfm", or components.'
             )
-        self.shards, self.spreading = shards, model.spreading  # type: ignore[attr-defined]
-        self._held: list[Any] = []
+        super().__init__(spec, replace(options, rounds=1, split_merges=0, reseats=0))
+        arguments = spec.spreading, self.table.kernels, spec.slots + _BIRTHS
+        self.shards, self.held = shards, shards.hold(_make_shard, *arguments)
 
-    def start_chain(self, point: Point) -> MixtureChain:
-        chain = super().start_chain(point)
-        if not self._held:
-            shape = {"dense": self.layout.covariance.dense, "student": self.layout.student}
-            arguments = self.spreading, chain.data.origin, shape | {"slots": chain.slots}
-            self._held = self.shards.hold(_make_shard, *arguments)
-        chain.sampler = _ShardedSampler(chain.state, self.shards, self._held)
-        chain.total = int(self.shards.sizes.sum())
-        return chain
+    @property
+    def total(self) -> int:
+        return int(self.shards.sizes.sum())
+
+    def new_sampler(self, slots: int, others: list[Any]) -> MixtureSampler:
+        sampler = _ShardedSampler(*self.table.start(slots + _BIRTHS))
+        sampler.shards, sampler.held = self.shards, self.held
+        return sampler
+
+    def find_mode(self, weights: WeightModel) -> None:
+        """Search the sample, and then offer clusters to the rows that it explains worst."""
+        super().find_mode(weights)
+        sampler, best = self.sampler, -np.inf
+        for attempt in range(6 if self.spec.slots > 1 else 0):
+            start = sampler.snapshot()
+            if attempt == 0:
+                best, found = self._settle(None), sampler.snapshot()
+                sampler.restore(start)
+            size, score = sampler.size, self._settle(self._births())
+            if not score > best:
+                break
+            best, found = score, sampler.snapshot()
+            if sampler.size <= size:
+                break
+        if self.spec.slots > 1:
+            sampler.restore(found)
+
+    def _births(self) -> np.ndarray:
+        """Groups of the worst rows, each led by the worst that is left."""
+        sampler = self.sampler
+        rows = np.concatenate(self.shards.map(_worst_rows, self.held, sampler.message(self.stream)))
+        rows, born = rows[np.argsort(rows[:, 0])[:_WORST]], []
+        while len(rows) and len(born) < _BIRTHS:
+            # Two rows of one cluster are about 2D apart, squared.
+            near = np.sum((rows[:, 3:] - rows[0, 3:]) ** 2, axis=1) < 4 * rows.shape[1]
+            born.append(np.c_[rows[near, 1:3], np.full(near.sum(), sampler.size + len(born))])
+            rows = rows[~near]
+        return np.concatenate(born).astype(int)
+
+    def _settle(self, born: np.ndarray | None) -> float:
+        """Sweep, give those rows their clusters, merge while that gains, and score the mode."""
+        sampler, rng, stream = self.sampler, self.rng, self.stream
+        assert sampler.weights is not None
+        sampler.relabel(stream, born)
+        sampler.complete_rows(rng, stream)
+        for array in sampler.by_component():
+            array[sampler.size :] = array[0]
+        law = sampler.weights.law
+        most = int(np.flatnonzero(np.isfinite(law.log_v))[-1])
+        while (size := sampler.count(compact=True)) > 1:
+            sampler.size, gains = size, np.where(np.tri(size, k=-1), 0.0, -np.inf)
+            for _ in range(3):
+                sampler.draw_components(rng, stream, adaptation=0.2)
+            merge_gains(sampler.product, stream, law.discount, gains)
+            np.fill_diagonal(gains, -np.inf)
+            if size <= most and gains.max() + law.log_v[size - 1] - law.log_v[size] < 0:
+                break
+            absorb(sampler.product, *np.unravel_index(gains.argmax(), gains.shape)[::-1])
+        sampler.size = size
+        return relax(sampler, 6, rng, stream)

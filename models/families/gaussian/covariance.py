@@ -1,6 +1,6 @@
 """The structures that covariances can have, and how their Cholesky factors are packed."""
 
-from enum import Enum
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ...options import one_of
 
 
-class Covariance(Enum):
+class Covariance(StrEnum):
     """A structure of the components' covariances.
 
     A covariance LLᵀ is stored by the free entries of L: the lower triangle row by row (full and

@@ -4,6 +4,7 @@ Both follow Bartlett's decomposition. A spherical covariance behaves as one vari
 the degrees of freedom.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from pytensor.tensor.random.op import RandomVariable
 from scipy import linalg, special
 
 from ...core import CoreRV, as_floats, make_rv
-from ...mixture.weights import slots_in_use
+from ...spec import Learned
+from ..product import as_weights, slots_in_use
 from .covariance import Covariance
 
 
@@ -130,6 +132,20 @@ class WishartScale(pm.Distribution):
         return make_rv(op, [dof, sd, floor], **options)
 
 
+@dataclass(frozen=True)
+class Wishart(Learned):
+    """`WishartScale` in a Spec. A spherical one has a single `sd` and `floor`."""
+
+    dof: Any
+    sd: Any
+    floor: Any
+    rv_type = WishartScaleRV
+
+    def declare(self, name: str, **options: Any) -> Any:
+        sd = np.full(options.pop("columns"), self.sd)
+        return WishartScale(name, self.dof, sd, self.floor, **options)
+
+
 @_logprob.register(WishartScaleRV)
 def _scale_logp(op: WishartScaleRV, values: Any, *inputs: Any, **_: Any) -> Any:
     [packed], (dof, sd, floor) = values, inputs[2:]
@@ -211,11 +227,6 @@ class InverseWishartFactors(pm.Distribution):
         weights = as_weights(1 if covariance.shared else weights)
         scale = pt.specify_shape(scale, (*[None] * (scale.ndim - 1), len(op.identity)))
         return make_rv(op, [excess_dof, scale, weights], **options)
-
-
-def as_weights(weights: Any) -> Any:
-    """Weights as given, or equal ones for a number of components."""
-    return np.full(weights, 1 / weights) if isinstance(weights, int | np.integer) else weights
 
 
 @_logprob.register(InverseWishartFactorsRV)

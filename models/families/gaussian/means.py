@@ -10,9 +10,9 @@ from pymc.distributions.distribution import _support_point
 from pymc.logprob.abstract import _logprob
 
 from ...core import CoreRV, as_floats, make_rv
-from ...mixture.weights import slots_in_use
+from ..product import as_weights, slots_in_use
 from .covariance import Covariance
-from .factors import StructuredRV, as_weights
+from .factors import StructuredRV
 
 
 class ConjugateMeansRV(StructuredRV):

@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from ...core import hyperparameter
 from ...data.table import Table
 from ...gaussian import cholesky
-from ...hyperpriors import LearnedGamma, LearnedLogNormal
-from ...options import positive
+from ...options import one_of, positive
+from ...spec import Gamma, LogNormal, hyperparameter
 from .covariance import Covariance
-from .factors import InverseWishartFactors, WishartScale
-from .means import ConjugateMeans, IndependentMeans
+from .factors import Wishart
+from .family import Gaussian
+from .student_t import StudentT
+
+# With this much excess, the rows of a component drawn from the prior have a finite variance.
+_LEAST_DOF = 3.0
+# κ's mean. A component's mean is expected within a few of its own spreads of the table's centre.
+_MEAN_PRECISION = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +36,11 @@ class ComponentPrior:
     mean_center : float or (D,)
         The centre of the means' prior. By default, the columns' medians.
     mean_precision : float
-        κ. Learned under Gamma(1/2, 50 D) by default.
+        κ. Learned by default, under a Gamma prior of shape D + 2 and mean 0.05.
     mean_sd : float or (D,)
         By default, twice each column's spread.
     excess_dof : float
-        ν - (D - 1), or ν for diagonal and spherical covariances. Learned by default.
+        ν - (D - 1), or ν for diagonal and spherical covariances. Learned, above 3, by default.
     scale : float, (D,) or (D, D)
         Fixes S, by its variances or as a matrix. Learned by default.
     scale_sd, scale_dof, scale_floor
@@ -69,43 +74,26 @@ class ComponentPrior:
         if self.scale is not None and any(each is not None for each in learning):
             raise ValueError("scale fixes what scale_sd, scale_dof and scale_floor would learn.")
 
-    def add_factors(
-        self, table: Table, floor: np.ndarray, covariance: Covariance, weights: Any
-    ) -> Any:
-        """Add the covariances' factors, and what they depend on, to the current model."""
-        columns = len(table.unit)
-
-        def default_dof(name: str) -> Any:
-            # One covariance says nothing of how covariances differ.
-            return 3.0 if covariance.shared else LearnedLogNormal(name, np.log(columns + 4), 1.5)
-
-        excess = hyperparameter("excess_dof", self.excess_dof, default_dof)
-        if self.scale is None:
-            scale = self._learned_scale(table, floor, covariance)
+    def of(self, table: Table, floor: np.ndarray, covariance: Covariance) -> dict[str, Any]:
+        """The fields of a `Gaussian` over a table's columns."""
+        columns, fixed = len(table.unit), self.scale is not None
+        # One covariance says nothing of how covariances differ.
+        dof = _LEAST_DOF if covariance.shared else LogNormal(np.log(columns + 1), 1.5, _LEAST_DOF)
+        precision = Gamma(columns + 2.0, _MEAN_PRECISION / (columns + 2))
+        if self.conjugate:
+            of_means = {
+                "mean_precision": hyperparameter("mean_precision", self.mean_precision, precision)
+            }
         else:
-            scale = self._fixed_scale(columns, covariance)
-        dims = None if covariance.shared else ("component", "entry")
-        return InverseWishartFactors(
-            "factors", excess, scale, weights, columns, covariance, dims=dims
-        )
-
-    def add_means(self, table: Table, covariance: Covariance, weights: Any, factors: Any) -> Any:
-        """Add the means, and what they depend on, to the current model."""
-        center = _per_column("mean_center", self.mean_center, table.center, least=-np.inf)
-        dims = ("component", "measure")
-        if not self.conjugate:
-            sd = _per_column("mean_sd", self.mean_sd, 2 * table.unit)
-            return IndependentMeans("means", center, sd, weights, dims=dims)
-        precision = hyperparameter(
-            "mean_precision",
-            self.mean_precision,
-            lambda name: LearnedGamma(name, 0.5, 50.0 * len(center)),
-        )
-        return ConjugateMeans("means", center, precision, factors, weights, covariance, dims=dims)
-
-    def add_tails(self) -> Any:
-        """Add the Student-t degrees of freedom to the current model."""
-        return hyperparameter("tails", self.tails, lambda name: LearnedGamma(name, 2.0, 0.1))
+            of_means = {"mean_sd": _per_column("mean_sd", self.mean_sd, 2 * table.unit)}
+        return of_means | {
+            "covariance": covariance,
+            "center": _per_column("mean_center", self.mean_center, table.center, least=-np.inf),
+            "excess_dof": hyperparameter("excess_dof", self.excess_dof, dof),
+            "scale": self._fixed_scale(columns, covariance)
+            if fixed
+            else self._learned_scale(table, floor, covariance),
+        }
 
     def _learned_scale(self, table: Table, floor: np.ndarray, covariance: Covariance) -> Any:
         lost = (len(floor) - 1) * covariance.dense
@@ -114,7 +102,9 @@ class ComponentPrior:
             raise ValueError(f"scale_dof must exceed D - 1 = {lost}, but is {dof}.")
         sd = _per_column("scale_sd", self.scale_sd, table.unit)
         floor = _per_column("scale_floor", self.scale_floor, floor, least=-np.finfo(float).tiny)
-        return WishartScale("scale", dof, sd, floor, covariance, dims="entry")
+        if covariance.spherical:
+            sd, floor = np.sqrt(np.mean(sd**2, keepdims=True)), floor.min(keepdims=True)
+        return Wishart(dof, sd, floor)
 
     def _fixed_scale(self, columns: int, covariance: Covariance) -> np.ndarray:
         if np.shape(self.scale) == (columns, columns):
@@ -128,6 +118,23 @@ class ComponentPrior:
                 f"scale must be a {covariance.value} covariance, as the components are."
             )
         return packed
+
+
+_PRIORS = {"conjugate": ComponentPrior(), "independent": ComponentPrior(conjugate=False)}
+
+
+def measurements(
+    table: Table, floor: np.ndarray, family: Any, covariance: Any, prior: Any
+) -> Gaussian:
+    """The family of a table of measurements, from the builder's options of those names."""
+    if not isinstance(prior, ComponentPrior):
+        prior = _PRIORS[one_of("prior", prior, _PRIORS)]
+    fields = prior.of(table, floor, Covariance(covariance))
+    if one_of("family", family, ["normal", "student-t"]) == "student-t":
+        return StudentT(**fields, tails=hyperparameter("tails", prior.tails, Gamma(2.0, 10.0)))
+    if prior.tails is not None:
+        raise ValueError('The prior sets tails, which only family="student-t" has.')
+    return Gaussian(**fields)
 
 
 def _per_column(name: str, value: Any, default: np.ndarray, least: float = 0.0) -> np.ndarray:

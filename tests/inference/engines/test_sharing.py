@@ -4,7 +4,6 @@ import multiprocessing
 import pickle
 import tempfile
 
-import cloudpickle
 import joblib
 import numpy as np
 import pymc as pm
@@ -12,7 +11,8 @@ import pytest
 import workloads
 
 import thali
-from thali.inference.engines.sampling import Sampling
+from thali.inference.engines.mapped import Mapped
+from thali.inference.engines.options import Sampling
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few to judge")
 
@@ -69,15 +69,15 @@ def test_a_spawned_chain_samples_from_a_map_of_the_table(kind, tmp_path):
         "features": (thali.latent_features, thali.FeatureGibbs),
     }[kind]
     model = build(LONG[kind])
-    step = step(model=model)
-    step.prepare()
-    step.folder = tmp_path
-    sent = cloudpickle.dumps(step, protocol=-1)
+    chain = step(model=model).chain
+    chain.prepare()
+    sent = pickle.dumps(Mapped(chain, tmp_path))
     assert len(sent) < LONG[kind].nbytes / 2
     arrived = pickle.loads(sent)
-    arrived.step(model.initial_point())
-    state = arrived.chain.state
-    assert is_mapped(state.rows.tiles if kind == "mixture" else state.x)
+    arrived.start(np.random.default_rng(0), 0, 1)
+    arrived.advance()
+    sampler = arrived.sampler
+    assert is_mapped(sampler.blocks[0].tally.rows.tiles if kind == "mixture" else sampler.state.x)
 
 
 @pytest.mark.parametrize("kind", FITS)

@@ -53,7 +53,7 @@ def chain(options, x=X, prior=PRIOR, draws=DRAWS, split_merges=1, reseats=0):
 
 
 def partition(chain):
-    return canonical(chain.state.membership.labels[: len(X)].tolist())
+    return canonical(chain.sampler.membership.labels[: len(X)].tolist())
 
 
 @pytest.mark.parametrize("others", [0, 1])
@@ -78,7 +78,7 @@ def alone(move, options, x, summarize):
     stream, law = open_stream(rng), started.sampler.weights.law
     visited = []
     for _ in range(DRAWS):
-        move(started.sampler.pinned, stream, law.log_v, law.discount)
+        move(started.sampler.product, stream, law.log_v, law.discount)
         visited.append(summarize(started))
     return visited
 
@@ -102,7 +102,7 @@ def test_counts_give_the_posterior_of_the_expanded_table(name, moves):
         return tuple(sorted(tuple(table[counts > 0].tolist()) for table in tables))
 
     def of_chain(each):
-        return tuple(sorted(tuple(s) for s in each.state.membership.shares.T.tolist() if any(s)))
+        return tuple(sorted(tuple(s) for s in each.sampler.membership.shares.T.tolist() if any(s)))
 
     if moves == "split-merge":
         visited = alone(split_merge, options, X[:4], of_chain)

@@ -13,6 +13,7 @@ from harness import assert_invariant
 
 import thali
 from thali.inference.mixture import sampler as moves
+from thali.inference.mixture.families.gaussian import kernel, parameters
 from thali.models.families.gaussian.covariance import Covariance
 
 ROWS, COLUMNS, TRIALS = 6, 3, 1500
@@ -29,7 +30,7 @@ def build(covariance, conjugate, student, varies, row_weights=False):
             weights, slots = np.random.default_rng(0).dirichlet(np.ones(4), ROWS), 4
         else:
             weights = slots = thali.Weights("weights", prior, 4)
-        excess = thali.LearnedLogNormal("excess_dof", 1.5, 0.6)
+        excess = thali.LearnedLogNormal("excess_dof", 1.3, 0.6, lower=0.7)
         scale = thali.WishartScale("scale", 5.0, [1.0, 0.5, 2.0], [0.7, 0.3, 1.0], covariance)
         factors = thali.InverseWishartFactors("factors", excess, scale, slots, COLUMNS, covariance)
         if conjugate:
@@ -138,7 +139,9 @@ def test_weights_that_differ_by_row():
 )
 def test_the_gibbs_draws_with_each_other_move_alone(monkeypatch, left, conjugate):
     for name in {"draw_dof", "split_or_merge", "reseat_rows"} - {left}:
-        monkeypatch.setattr(moves, name, lambda *arguments: None)
+        monkeypatch.setattr(
+            parameters if name == "draw_dof" else moves, name, lambda *arguments: None
+        )
     check("full", conjugate, False, varies=True)
 
 
@@ -150,6 +153,6 @@ def test_the_check_fails_if_the_kernel_has_another_prior(monkeypatch):
 
 
 def test_the_check_fails_if_the_gaps_are_not_redrawn(monkeypatch):
-    monkeypatch.setattr(moves, "draw_latent", lambda *arguments: None)
+    monkeypatch.setattr(kernel, "draw_latent", lambda *arguments: None)
     with pytest.raises(AssertionError, match="Monte Carlo error"):
         check("full", True, False, varies=False, gaps=True)

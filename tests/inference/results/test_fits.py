@@ -1,5 +1,6 @@
 """Sampled mixtures, end to end."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -140,3 +141,20 @@ def test_arviz_can_plot_every_variable_of_a_fit():
     # ArviZ keeps the dimension name "column" for its own grids.
     plots = az.plot_forest(thali.load(FIXTURE).idata, backend="none")
     assert "measure" in plots.data.dims
+
+
+@pytest.mark.parametrize("name", ["student-t", "shared"])
+def test_other_mixtures_of_the_first_format_keep_their_answers(name, tmp_path):
+    """The answers in the JSON file are those of the release that wrote the fits."""
+    fit = thali.load(FIXTURE.with_stem(f"mixture-1-{name}"))
+    fit.save(tmp_path / "again.nc")
+    expected = json.loads(FIXTURE.with_name("answers-1.json").read_text())[name]
+    for each in (fit, thali.load(tmp_path / "again.nc")):
+        assert each.n_clusters == expected["n_clusters"]
+        assert list(each.notes) == expected["notes"]
+        for method in ("labels", "means", "covariances"):
+            assert_allclose(getattr(each, method), expected[method])
+        for method in ("log_density", "impute", "predict_proba"):
+            assert_allclose(getattr(each, method)([[0.5, np.nan], [5.0, 4.0]]), expected[method])
+    with pytest.raises(ValueError, match="saved without its model"):
+        _ = fit.model

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from handmade import MEANS, assemble, naive_terms, pack, sample_rows, wobble
+from handmade import MEANS, assemble, naive_terms, pack, roots_of, sample_rows, wobble
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.integrate import cumulative_trapezoid
@@ -28,10 +28,10 @@ def fit(request):
 @pytest.mark.parametrize("covariance", ["full", "shared", "diagonal", "spherical"])
 def test_predictions_match_the_naive_formulas(covariance, tails):
     fit = make(covariance, tails)
-    cluster = np.linalg.norm(fit.draws.means[:, None] - MEANS, axis=2).argmin(axis=1)
+    cluster = np.linalg.norm(fit.draws.parts["means"][:, None] - MEANS, axis=2).argmin(axis=1)
     densities, chances, fills = fit.log_density(ROWS), fit.predict_proba(ROWS), fit.impute(ROWS)
     for i, row in enumerate(ROWS):
-        terms, filled = naive_terms(fit.draws, row)
+        terms, filled = naive_terms(fit, row)
         shares = terms / np.repeat(terms.reshape(8, 3).sum(axis=1), 3) / 8
         assert_allclose(densities[i], np.log(terms.sum() / 8), atol=1e-9)
         assert_allclose(chances[i], np.bincount(cluster, shares), atol=1e-9)
@@ -40,7 +40,7 @@ def test_predictions_match_the_naive_formulas(covariance, tails):
     assert_allclose(
         fit.marginal(["体重", "a"]).log_density(ROWS[:, [2, 0]]), fit.log_density(hidden), atol=1e-9
     )
-    roots = fit.draws.covariance.unpack(fit.draws.factors, 3)
+    roots = roots_of(fit)
     assert_allclose(fit.covariances[1], (roots @ roots.mT)[cluster == 1].mean(axis=0))
     rows = fit.simulate(4000, random_seed=0)
     assert_follows(rows["体重"], fit.marginal("体重").log_density)

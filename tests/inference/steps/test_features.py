@@ -1,6 +1,5 @@
 """The steps through `pm.sample`, on the ready-made model and on models of a user's own."""
 
-import dataclasses
 import itertools
 import logging
 import pickle
@@ -12,15 +11,15 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 import workloads
-from harness import assert_frequencies, assert_means
+from harness import assert_frequencies, assert_means, assert_same_spec
 from pymc.variational.opvi import ParametrizationError
 from scipy import special, stats
 
 import thali
 from thali import buffet
 from thali.inference.diagnostics import calibrate
-from thali.inference.steps.graph import UnsupportedModelError
 from thali.inference.steps.values import evaluate
+from thali.models.core import UnsupportedModelError
 from thali.models.features.builder import feature_spec
 from thali.models.hyperpriors import LearnedGamma
 from thali.models.spec import map_tensors
@@ -291,18 +290,6 @@ def test_step_follows_set_data_and_do():
     assert sample(pm.do(model, {"noise": 50.0}), 50, 20).posterior["loadings"].std() > 30
 
 
-def assert_same(one, other):
-    if dataclasses.is_dataclass(one):
-        assert type(one) is type(other)
-        one, other = (tuple(vars(each).values()) for each in (one, other))
-    if isinstance(one, tuple):
-        for pair in zip(one, other, strict=True):
-            assert_same(*pair)
-    else:
-        np.testing.assert_array_equal(one, other, strict=False)
-        assert np.shape(one) == np.shape(other)
-
-
 @pytest.mark.parametrize(
     "options",
     [
@@ -319,9 +306,9 @@ def test_the_matcher_recovers_the_builders_spec(options):
     x[0, 0] = np.nan
     model = thali.latent_features(x, **options)
     found = map_tensors(thali.FeatureGibbs.match(model, model["z"]).spec, evaluate)
-    assert_same(found, feature_spec(x, **options))
+    assert_same_spec(found, feature_spec(x, **options))
     with pytest.raises(AssertionError):
-        assert_same(found, feature_spec(x, **options | {"alpha": 9}))
+        assert_same_spec(found, feature_spec(x, **options | {"alpha": 9}))
 
 
 @pytest.mark.parametrize("both", [False, True])

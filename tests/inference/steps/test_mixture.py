@@ -3,10 +3,11 @@
 import numpy as np
 import pymc as pm
 import pytest
-from harness import assert_means, assert_same_means
+from harness import SHORT_CHAINS, assert_means, assert_same_means, assert_same_spec
 from mixture_oracle import conjugate_evidence, finite_prior, log_joint, restaurant_prior
 from pymc.step_methods.compound import flatten_steps
 from scipy import special, stats
+from von_mises import VonMises
 
 import thali
 
@@ -253,3 +254,52 @@ def test_pymcs_predictive_and_log_likelihood_functions_work(options):
     pm.compute_log_likelihood(idata, progressbar=False, **uncompiled)
     gap = idata.log_likelihood["x"].sum("row") - idata.sample_stats["loglik"]
     assert abs(gap.mean()) < (1e-8 if "components" in options else 3)
+
+
+@SHORT_CHAINS
+def test_the_matcher_recovers_the_builders_spec_whatever_the_options():
+    x = np.c_[X, COVARIATE]
+    for options in [
+        {},
+        {"components": 1, "covariance": "spherical"},
+        {"components": 3, "covariance": "shared", "prior": "independent", "counts": LABELS + 1},
+        {"weights": "pitman-yor", "covariance": "diagonal", "family": "student-t"},
+        {"columns": {1: VonMises()}, "prior": thali.ComponentPrior(scale=2.0, excess_dof=4.0)},
+    ]:
+        fit = thali.fit_mixture(x, **options, draws=60, tune=0, cores=1, progressbar=False)
+        assert_same_spec(thali.MixtureGibbs(model=fit.model).chain.spec, fit.source)
+
+
+def test_a_fit_is_made_from_nuts_draws_under_priors_of_the_users_own():
+    with pm.Model() as model:
+        ordering = {"transform": pm.distributions.transforms.ordered, "initval": [0, 1]}
+        mu, sd = pm.Normal("mu", 0, 2, size=2, **ordering), pm.HalfNormal("sd", 2, size=2)
+        thali.GaussianMixture("x", pm.Dirichlet("w", [5, 5]), mu[:, None], sd=sd, observed=X)
+        fit = thali.MixtureFit.from_draws(model, pm.sample(300, tune=200, **OPTIONS))
+        rows = pm.sample_posterior_predictive(fit.idata, progressbar=False, random_seed=0)
+    assert np.sort(fit.means[:, 0]) == pytest.approx([-2, 2], abs=0.3)
+    assert fit.covariances.ravel() == pytest.approx(0.49, abs=0.25)
+    assert "diverging" in fit.idata.sample_stats
+    assert fit.model is model
+    assert np.abs(rows.posterior_predictive["x"]).std() == pytest.approx(0.7, abs=0.15)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_cholesky_factors_give_the_mixtures_density(shared):
+    roots = np.array([[[1.0, 0], [0.5, 2]], [[0.7, 0], [-0.3, 0.4]]])[[0, 1 - shared]]
+    x, means = np.c_[X, COVARIATE][:5], np.array([[0.0, 1], [2, 0]])
+    rv = thali.GaussianMixture.dist([0.3, 0.7], means, chol=roots[0] if shared else roots)
+    expected = thali.gaussian.mixture_log_density(x, [0.3, 0.7], means, roots @ roots.mT)
+    assert pm.logp(rv, x).eval(mode="FAST_COMPILE") == pytest.approx(expected)
+
+
+def test_options_reach_our_step_and_nuts_through_pm_sample():
+    with pm.Model() as model:
+        concentration = thali.LearnedGamma("concentration", 2.0, 1.0)
+        weights = thali.Weights("weights", thali.FiniteMixtures(concentration=concentration), 5)
+        mixture(weights, weights)
+        pm.Normal("survey", concentration, 1, observed=3.0)
+    still = {"mixture": {"search": False, "rounds": 0}}
+    draws = sample(model, 200, thali=still, target_accept=0.99)
+    assert np.ptp(draws["means"], axis=0).max() == 0
+    assert draws["acceptance_rate"].mean() > 0.95

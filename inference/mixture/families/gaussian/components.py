@@ -9,7 +9,7 @@ from ....numerics import triangular as tri
 from ....numerics.jit import inlined, lean
 from ....numerics.simd import WIDTH, Lanes, aligned_zeros, load, splat
 from ....numerics.triangular import Array
-from ...rows import Rows
+from .rows import Rows
 
 
 class Components(NamedTuple):

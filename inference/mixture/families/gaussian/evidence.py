@@ -18,26 +18,27 @@ import numpy as np
 from ....numerics import triangular as tri
 from ....numerics.jit import lean
 from ....numerics.triangular import Array
-from .state import State
+from .. import ops
+from .state import GaussianTally
 from .wishart import draw_whitener, factorize, log_normalizer, log_prior_normalizer, prior_dof
 
 
 @lean
-def deviate(state: State, k: int, origin: Array, deviation: Array) -> None:
+def deviate(state: GaussianTally, k: int, origin: Array, deviation: Array) -> None:
     """deviation = cluster k's centre - origin."""
     for j in range(len(deviation)):
         deviation[j] = state.clusters.centers[k, j] - origin[j]
 
 
 @lean
-def shrinkage(state: State, k: int) -> float:
+def shrinkage(state: GaussianTally, k: int) -> float:
     """κ/(κ + U)."""
     precision = state.prior.settings[0].mean_precision
     return precision / (precision + state.clusters.masses[k])
 
 
 @lean
-def posterior_root(state: State, k: int, root: Array) -> None:
+def posterior_root(state: GaussianTally, k: int, root: Array) -> None:
     """The factor of the inverse Wishart's matrix for cluster k, with its mean integrated out."""
     prior, deviation = state.prior, state.work.vectors[0]
     tri.combine(root, prior.scale, prior_dof(prior), state.clusters.scatters[k], 1.0)
@@ -47,8 +48,9 @@ def posterior_root(state: State, k: int, root: Array) -> None:
     factorize(prior, root)
 
 
+@ops.propose.of(GaussianTally)
 @lean
-def propose_covariance(state: State, rng: np.random.Generator, k: int, source: int) -> None:
+def propose_covariance(state: GaussianTally, rng: np.random.Generator, k: int, source: int) -> None:
     """Give a proposed cluster, made from `source`, the covariance that `log_evidence` needs."""
     settings, whiteners = state.prior.settings[0], state.components.whiteners
     if settings.shared or settings.conjugate:
@@ -59,8 +61,9 @@ def propose_covariance(state: State, rng: np.random.Generator, k: int, source: i
         draw_whitener(state.prior, rng, whiteners[k], dof, root)
 
 
+@ops.log_evidence.of(GaussianTally)
 @lean
-def log_evidence(state: State, k: int) -> float:
+def log_evidence(state: GaussianTally, k: int) -> float:
     prior, count = state.prior, state.clusters.counts[k]
     settings, columns, root = prior.settings[0], len(prior.center), state.work.matrices[0]
     if settings.shared:
@@ -76,7 +79,7 @@ def log_evidence(state: State, k: int) -> float:
 
 
 @lean
-def spread(state: State, k: int) -> float:
+def spread(state: GaussianTally, k: int) -> float:
     """tr(RΣ⁻¹)."""
     precision = state.work.matrices[0]
     tri.clear(precision)
@@ -85,7 +88,7 @@ def spread(state: State, k: int) -> float:
 
 
 @lean
-def _log_center_density(state: State, k: int) -> float:
+def _log_center_density(state: GaussianTally, k: int) -> float:
     """log U^(-D/2) N(δ; 0, V + Σ/U)."""
     prior, mass, deviation = state.prior, state.clusters.masses[k], state.work.vectors[0]
     settings, columns = prior.settings[0], len(deviation)

@@ -19,8 +19,8 @@ from ....numerics import simd
 from ....numerics.jit import inlined, lean
 from ....numerics.simd import WIDTH, Lanes, aligned_zeros, load, splat, store
 from ....numerics.triangular import Array
-from ...rows import Rows, gap_lines
 from .components import Components, distances
+from .rows import Rows, gap_lines
 
 # In place of a component: each lane's own, from `Gaps.owners`.
 OWN = -1
@@ -54,7 +54,7 @@ def new_gaps(rows: Rows, components: Components) -> Gaps:
     )
 
 
-@lean
+@inlined
 def forget(gaps: Gaps) -> None:
     for k in range(len(gaps.factored)):
         gaps.factored[k] = -1
@@ -91,7 +91,7 @@ def condition(rows: Rows, block: int, components: Components, k: int, gaps: Gaps
     if k == OWN or gaps.factored[k] != rows.patterns[block]:
         store(gaps.log_dets[k], 0, _factor(lines, precisions, gaps.owners, root))
         gaps.factored[k] = rows.patterns[block]
-    alike = dense and k != OWN and rows.patterns[block] < rows.size
+    alike = dense and k != OWN and rows.patterns[block] <= rows.size
     for a in range(len(lines)):
         if alike:  # one row of Λ serves every lane
             y = splat(-components.pulls[k, lines[a, 0]])
@@ -163,8 +163,8 @@ def fill(lines: Array, components: Components, k: int, gaps: Gaps) -> None:
 
 @lean
 def measure(rows: Rows, block: int, components: Components, size: int, gaps: Gaps) -> None:
-    """Find the distances that `draw` needs for Student-t components."""
-    for k in range(size if components.tails[0] < np.inf else 0):
+    """Find whole rows' distances, with whatever fills their gaps."""
+    for k in range(size):
         each = distances(rows.tiles, block, components.whiteners, components.shifts, k)
         store(gaps.distances, k * WIDTH, each)
 
@@ -173,7 +173,7 @@ def measure(rows: Rows, block: int, components: Components, size: int, gaps: Gap
 def draw(
     rows: Rows, block: int, components: Components, gaps: Gaps, rng: np.random.Generator
 ) -> None:
-    """After `measure`, draw the gaps under their rows' owners, and the whole rows' distances.
+    """After `measure`, if they are Student-t, draw the gaps under their owners, and the distances.
 
     Given o observed cells at distance δ, a Student-t's gaps are Student-t with ν + o degrees of
     freedom: the Gaussian conditional's noise times the root of (ν + δ)/χ²(ν + o).
@@ -186,15 +186,11 @@ def draw(
         missing = rows.tiles.shape[1] - int(observed)
         own[lane] = max(gaps.distances[gaps.owners[lane], lane] - own[lane], 0.0)
         if missing and tails < np.inf:
-            spread = 1.0 / math.sqrt(draw_precision(rng, tails, observed, own[lane]))
+            spread = math.sqrt(
+                0.5 * (tails + own[lane]) / rng.standard_gamma(0.5 * (tails + observed))
+            )
         for a in range(missing):
             noise = spread * rng.standard_normal()
             gaps.solved[a, lane] += noise
             own[lane] += noise**2
     fill(lines, components, OWN, gaps)
-
-
-@lean
-def draw_precision(rng: np.random.Generator, tails: float, cells: float, distance: float) -> float:
-    """The latent scale of a Student-t row, given some of its cells."""
-    return rng.standard_gamma(0.5 * (tails + cells)) * 2.0 / (tails + distance)

@@ -1,4 +1,4 @@
-"""Draw the weights, the components and their prior, given the clusters."""
+"""Draw the components and their prior, given the clusters."""
 
 import math
 
@@ -6,49 +6,25 @@ import numpy as np
 
 from ....numerics import triangular as tri
 from ....numerics.jit import lean, lean_kernel
-from ....numerics.streams import Stream, accept, draw_gamma_above, draw_log_gamma
-from ....numerics.triangular import Array
+from ....numerics.streams import Stream, accept, draw_gamma_above
 from .evidence import deviate, log_evidence, shrinkage
-from .state import State
+from .state import GaussianTally
 from .wishart import draw_whitener, factorize, log_prior_normalizer, prior_dof
 
 
 @lean_kernel
-def draw_weights(
-    state: State, stream: Stream, slots: int, discount: float, empty: Array, least: float
-) -> None:
-    """Draw the weights of the first slots, append those of `empty`, and normalise.
-
-    A cluster whose unnormalised weight is below `least` is frozen. Its rivals of that size are not
-    represented, so the sweep is a Gibbs update of the rows in all larger components, among those.
-    """
-    log_weights, size = state.log_weights, slots + len(empty)
-    peak, total = -np.inf, 0.0
-    for k in range(size):
-        if k < slots:
-            log_weights[k] = draw_log_gamma(stream.rng, state.clusters.counts[k] - discount)
-        else:
-            log_weights[k] = empty[k - slots]
-        state.frozen[k] = math.exp(log_weights[k]) < least
-        peak = max(peak, log_weights[k])
-    for k in range(size):
-        total += math.exp(log_weights[k] - peak)
-    for k in range(size):
-        log_weights[k] -= peak + math.log(total)
-
-
-@lean_kernel
-def draw_dof(state: State, stream: Stream, size: int, adaptation: float) -> None:
+def draw_dof(state: GaussianTally, stream: Stream, size: int, adaptation: float) -> None:
     """Update ν by a random walk on the logarithm of its excess. The step adapts while tuning.
 
     Under the conjugate prior the clusters' covariances are integrated out, as ν moves only slowly
     given them; `draw_components` must come next.
     """
     settings = state.prior.settings[0]
-    if math.isnan(settings.dof_log_mean):
+    if not settings.learns_dof:
         return
     before, current = settings.excess_dof, _log_dof_density(state, size)
-    settings.excess_dof = before * math.exp(settings.dof_step * stream.rng.standard_normal())
+    growth = math.exp(settings.dof_step * stream.rng.standard_normal())
+    settings.excess_dof = settings.dof_lower + (before - settings.dof_lower) * growth
     accepted = accept(stream.rng, _log_dof_density(state, size) - current)
     if not accepted:
         settings.excess_dof = before
@@ -56,7 +32,7 @@ def draw_dof(state: State, stream: Stream, size: int, adaptation: float) -> None
 
 
 @lean
-def _log_dof_density(state: State, size: int) -> float:
+def _log_dof_density(state: GaussianTally, size: int) -> float:
     prior, settings = state.prior, state.prior.settings[0]
     result = log_dof_prior(state)
     for k in range(size):
@@ -77,15 +53,14 @@ def _log_dof_density(state: State, size: int) -> float:
 
 
 @lean
-def log_dof_prior(state: State) -> float:
+def log_dof_prior(state: GaussianTally) -> float:
     settings = state.prior.settings[0]
-    return (
-        -0.5 * ((math.log(settings.excess_dof) - settings.dof_log_mean) / settings.dof_log_sd) ** 2
-    )
+    above = math.log(settings.excess_dof - settings.dof_lower)
+    return -0.5 * ((above - settings.dof_log_mean) / settings.dof_log_sd) ** 2
 
 
 @lean_kernel
-def draw_components(state: State, stream: Stream, size: int) -> None:
+def draw_components(state: GaussianTally, stream: Stream, size: int) -> None:
     """Draw the clusters' means and covariances, and then κ and S given those alone.
 
     Whichever of the two the other moves integrate out is drawn before it is conditioned on.
@@ -99,14 +74,14 @@ def draw_components(state: State, stream: Stream, size: int) -> None:
         for k in range(size):
             if counts[k] > 0:
                 _draw_mean(state, rng, k)
-    if not math.isnan(settings.precision_shape):
+    if settings.learns_precision:
         _draw_mean_precision(state, rng, size)
-    if not math.isnan(settings.scale_dof):
+    if settings.learns_scale:
         _draw_scale(state, rng, size)
 
 
 @lean_kernel
-def draw_empty_components(state: State, stream: Stream, size: int) -> None:
+def draw_empty_components(state: GaussianTally, stream: Stream, size: int) -> None:
     """Draw the components that hold no row from their prior."""
     prior, whiteners, counts = state.prior, state.components.whiteners, state.clusters.counts
     occupied = 0
@@ -125,7 +100,7 @@ def draw_empty_components(state: State, stream: Stream, size: int) -> None:
 
 
 @lean
-def _draw_covariances(state: State, rng: np.random.Generator, size: int) -> None:
+def _draw_covariances(state: GaussianTally, rng: np.random.Generator, size: int) -> None:
     """Each from its inverse Wishart: with the mean integrated out if conjugate, else given it."""
     prior, clusters, whiteners = state.prior, state.clusters, state.components.whiteners
     settings, root, deviation = prior.settings[0], state.work.matrices[0], state.work.vectors[0]
@@ -155,7 +130,7 @@ def _draw_covariances(state: State, rng: np.random.Generator, size: int) -> None
 
 
 @lean
-def _draw_mean(state: State, rng: np.random.Generator, k: int) -> None:
+def _draw_mean(state: GaussianTally, rng: np.random.Generator, k: int) -> None:
     """The mean given the covariance. It is drawn as an offset from the cluster's centre."""
     prior, mass, whitener = state.prior, state.clusters.masses[k], state.components.whiteners[k]
     deviation, offset = state.work.vectors[0], state.work.vectors[1]
@@ -184,7 +159,7 @@ def _draw_mean(state: State, rng: np.random.Generator, k: int) -> None:
 
 
 @lean
-def _draw_mean_precision(state: State, rng: np.random.Generator, size: int) -> None:
+def _draw_mean_precision(state: GaussianTally, rng: np.random.Generator, size: int) -> None:
     settings, deviation = state.prior.settings[0], state.work.vectors[0]
     shape, rate = settings.precision_shape, settings.precision_rate
     for k in range(size):
@@ -197,7 +172,7 @@ def _draw_mean_precision(state: State, rng: np.random.Generator, size: int) -> N
 
 
 @lean
-def _draw_scale(state: State, rng: np.random.Generator, size: int) -> None:
+def _draw_scale(state: GaussianTally, rng: np.random.Generator, size: int) -> None:
     """S is Wishart(g + tν, A⁻¹) above its floor, with A = g diag(sd⁻²) + ν Σₖ Σₖ⁻¹.
 
     With A = VᵀV its factor is V⁻¹ times Bartlett's triangle, so the floor on each diagonal entry

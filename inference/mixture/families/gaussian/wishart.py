@@ -11,17 +11,17 @@ import numpy as np
 from ....numerics import triangular as tri
 from ....numerics.jit import lean
 from ....numerics.triangular import Array
-from .state import Prior
+from .state import GaussianPrior
 
 
 @lean
-def prior_dof(prior: Prior) -> float:
+def prior_dof(prior: GaussianPrior) -> float:
     """ν."""
     return prior.settings[0].excess_dof + prior.scale.shape[1] - 1
 
 
 @lean
-def factorize(prior: Prior, matrix: Array) -> None:
+def factorize(prior: GaussianPrior, matrix: Array) -> None:
     """Replace T by the Cholesky factor of its part that the structure of the covariances sees."""
     if prior.settings[0].spherical:
         mean = 0.0
@@ -33,7 +33,7 @@ def factorize(prior: Prior, matrix: Array) -> None:
 
 
 @lean
-def log_normalizer(prior: Prior, dof: float, log_det_root: float) -> float:
+def log_normalizer(prior: GaussianPrior, dof: float, log_det_root: float) -> float:
     """The logarithm of the density's integral, up to a constant, given log |T| / 2."""
     columns, band = prior.scale.shape
     result = 0.5 * dof * columns * math.log(2.0) - dof * log_det_root
@@ -45,7 +45,7 @@ def log_normalizer(prior: Prior, dof: float, log_det_root: float) -> float:
 
 
 @lean
-def log_prior_normalizer(prior: Prior) -> float:
+def log_prior_normalizer(prior: GaussianPrior) -> float:
     """`log_normalizer` of the prior on a covariance, whose T is νS."""
     columns, dof = len(prior.scale), prior_dof(prior)
     log_det_root = tri.log_diagonal(prior.scale_root, columns) + 0.5 * columns * math.log(dof)
@@ -54,7 +54,7 @@ def log_prior_normalizer(prior: Prior) -> float:
 
 @lean
 def draw_whitener(
-    prior: Prior, rng: np.random.Generator, whitener: Array, dof: float, root: Array
+    prior: GaussianPrior, rng: np.random.Generator, whitener: Array, dof: float, root: Array
 ) -> None:
     """Draw W, with (WᵀW)⁻¹ inverse Wishart: Bartlett's triangle over the factor of T."""
     columns, band = whitener.shape

@@ -6,14 +6,14 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from harness import assert_same_means
+from harness import SHORT_CHAINS, assert_same_means
 from sklearn.metrics import adjusted_rand_score
 from workloads import blobs
 
 import thali
 from thali.inference.engines.dask.shards import Shards
 
-pytestmark = pytest.mark.filterwarnings("ignore:The")
+pytestmark = SHORT_CHAINS
 DATA = blobs(1, 600, 2, 3, 5.0)
 OPTIONS = {"chains": 1, "tune": 30, "random_seed": 0, "progressbar": False}
 # Set in full, since the defaults would come from the driver's sample.
@@ -113,3 +113,17 @@ def test_a_bad_cell_in_any_shard_is_refused(client):
     x = np.where(np.arange(600)[:, None] == 599, np.inf, DATA.x)
     with pytest.raises(ValueError, match="infinit"):
         thali.fit_mixture(da.from_array(x, 200), client=client)
+
+
+@pytest.mark.parametrize("components", [None, 5])
+def test_rows_that_the_drivers_sample_lacks_get_their_own_clusters(client, components):
+    x = blobs(1, 4000, 3, 3, 8.0).x
+    sampled = np.concatenate(Shards(da.from_array(x, -1), client).sampled)
+    [wild, *rare] = np.setdiff1d(np.arange(4000), sampled)[:31]
+    x[wild, 0], x[rare] = 9999, np.random.default_rng(0).normal(-40, 1, (30, 3))
+    fit = thali.fit_mixture(da.from_array(x, 1500), components, client=client, draws=60, **OPTIONS)
+    labels = fit.labels.compute()
+    assert fit.n_clusters == 5
+    assert np.array_equal(np.flatnonzero(labels == labels[rare[0]]), rare)
+    assert np.sum(labels == labels[wild]) == 1
+    assert np.diagonal(fit.covariances[:3], axis1=1, axis2=2).max() < 3

@@ -1,0 +1,162 @@
+"""What the sampler and predictions ask of each family from Python, once a phase."""
+
+from abc import ABC, abstractmethod
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....models.families.base import Family
+from ...draws import Arrays
+from ...numerics.streams import Stream
+from ..state import Listing, Membership
+
+
+class Costs(NamedTuple):
+    """Rough times in microseconds, for one cluster. Schedules follow them, and never a clock."""
+
+    sweep: float  # of one row
+    deal: float  # of one row
+    reseat: float  # of one row
+    parameters: float
+    entries: float  # the numbers that describe it
+    latent: float = 0.0  # of one row, whatever the clusters
+    overhead: float = 0.0  # of a round, whatever the clusters
+
+
+class Kernel[F: Family](ABC):
+    """A family made fast: how its cells are laid out, and the states that work on them.
+
+    Parameters
+    ----------
+    family : Family
+    cells : array
+        Its columns of some typical rows.
+    """
+
+    def __init__(self, family: F, cells: np.ndarray) -> None:
+        self.family = family
+
+    def has_latent(self, cells: np.ndarray) -> bool:
+        """Whether each copy of a row has something of its own to draw."""
+        return False
+
+    @abstractmethod
+    def lay_out(self, cells: np.ndarray, order: np.ndarray) -> Any:
+        """`cells[order]` in tiles. Chains share the result."""
+
+    @abstractmethod
+    def start(self, rows: Any, membership: Membership) -> "Block[F]":
+        """A chain's state, with the family's prior and a first value of every parameter."""
+
+    @abstractmethod
+    def store(self, parts: Arrays) -> Any:
+        """Its parameters of many components, as `density` wants them."""
+
+    @abstractmethod
+    def density(self, rows: Any, stored: Any, capacity: int) -> Any:
+        """A density that can `select` from those components."""
+
+    @abstractmethod
+    def fill(self, density: Any, mixtures: int) -> np.ndarray:
+        """(row, column): what to impute, after `add_gaps` under that many mixtures."""
+
+    @abstractmethod
+    def draw_gaps(
+        self, density: Any, listing: Listing, labels: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """(mixture x repeat, gap): draws given labels (mixture, repeat, row), row by row."""
+
+
+class Block[F: Family](ABC):
+    """One chain's state for one family.
+
+    Attributes
+    ----------
+    tally, density : NamedTuple
+        For the operations of `ops`.
+    splits, reseats : bool
+        Whether split-merge, and the collapsed sweep, are exact for it.
+    latent : bool
+        Whether rows have parts that `draw_latent` must draw after each sweep.
+    correlated : bool
+        Whether the search should allow for correlations among its coordinates.
+    """
+
+    tally: Any
+    density: Any
+    costs: Costs
+    splits = reseats = latent = correlated = False
+
+    @abstractmethod
+    def condition(self, family: F) -> None:
+        """Take the given values of the prior, and leave those that are learned."""
+
+    @abstractmethod
+    def read(self, values: Arrays, used: np.ndarray) -> None:
+        """Take the learned values, by their plain names, and the components in slots `used`."""
+
+    @abstractmethod
+    def write(self, rng: np.random.Generator, size: int, slots: int) -> Arrays:
+        """New arrays for `read`: `size` components in that many slots."""
+
+    def record(self, rng: np.random.Generator, size: int) -> tuple[Arrays, Arrays]:
+        """Its share of a draw: the components' parameters, and any learned scalars."""
+        return self.write(rng, size, size), {}
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, stream: Stream, size: int, adaptation: float) -> None:
+        """Draw the parameters of the clusters, and then the hyperparameters given those."""
+
+    @abstractmethod
+    def draw_empty(self, rng: np.random.Generator, stream: Stream, size: int) -> None:
+        """Draw the components that hold no row from their prior."""
+
+    # Latent parts are drawn in up to four phases, so that the rows may be on many machines.
+
+    def ask(self, rng: np.random.Generator) -> Any:
+        """Anything that must be summed over all rows before the latent parts are complete."""
+
+    def draw_latent(self, stream: Stream, size: int, question: Any) -> Any:
+        """Draw what can be drawn yet, and return these rows' share of the answer."""
+
+    def decide(self, rng: np.random.Generator, question: Any, answer: Any) -> None:
+        """Use the sum of the answers."""
+
+    def finish_latent(self, rng: np.random.Generator) -> None:
+        """Draw the rest."""
+
+    @abstractmethod
+    def arrays(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The very arrays that hold its parameters: those by component, and all the others."""
+
+    @abstractmethod
+    def sums(self) -> list[np.ndarray]:
+        """The very arrays that hold its statistics, by component."""
+
+    @abstractmethod
+    def density_for_thread(self) -> Any:
+        """`density`, with working memory of its own."""
+
+    # For the warm-up search, which need not be exact.
+
+    @abstractmethod
+    def coordinates(self, rows: np.ndarray) -> np.ndarray:
+        """Some rows as points."""
+
+    @abstractmethod
+    def by_scale(self, points: np.ndarray) -> np.ndarray:
+        """Points in the metric of a typical cluster."""
+
+    @abstractmethod
+    def log_occam_factor(self, size: int) -> float:
+        """The clusters' log evidence, less their log-likelihood under the parameters just drawn."""
+
+    def loosen(self) -> None:
+        """Let the prior learn quickly of a cluster unlike the others."""
+
+
+@singledispatch
+def kernel_for(family: Family, cells: np.ndarray) -> Kernel[Any]:
+    """The kernel of a family. Each registers itself."""
+    raise TypeError(f"{type(family).__name__} has no kernel. Subclass thali.ExponentialFamily.")

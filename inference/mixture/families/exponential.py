@@ -1,0 +1,286 @@
+"""The kernel of every `ExponentialFamily`. Rows are compiled; the family's own code sees only sums.
+
+A cell is laid out as a 1 and then its statistics, and a gap as zeros. So a log density is the
+product of that and the natural parameters, and a cluster's sum starts with its number of cells.
+"""
+
+import itertools
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from ....models.families.exponential import ExponentialFamily
+from ...draws import Arrays
+from ...numerics import triangular as tri
+from ...numerics.jit import helper, inlined, lean
+from ...numerics.simd import WIDTH, aligned_zeros, load, store
+from ...numerics.streams import Stream
+from ...numerics.triangular import Array
+from ..rows import tile, untile
+from ..state import Listing, Membership
+from . import ops
+from .base import Block, Costs, Kernel, kernel_for
+
+_BLOCKS: weakref.WeakValueDictionary[int, "ExponentialBlock"] = weakref.WeakValueDictionary()
+_HANDLES = itertools.count()
+
+
+class Cells(NamedTuple):
+    tiles: Array  # (tiles, D x (1 + statistics), WIDTH)
+    size: int
+
+
+class LinearDensity(NamedTuple):
+    cells: Cells
+    natural: Array  # (K, D x (1 + statistics))
+    stored: Array  # the same, of many components
+    moments: Array  # (stored components, D x moments)
+    current: Array  # (K,): the stored components that are selected
+    filled: Array  # (tiles, D x moments, WIDTH): sums of the moments
+
+
+class LinearTally(NamedTuple):
+    cells: Cells
+    membership: Membership
+    sums: Array  # (slots, D x (1 + statistics))
+    natural: Array
+    parameters: Array  # (slots, parameters x D)
+    weights: Array  # (D x (1 + statistics),): each one's precision in a typical cluster
+    handle: Array  # (1,): its block, in `_BLOCKS`
+
+
+@ops.add_log_densities.of(LinearDensity)
+@lean
+def _add_log_densities(density: LinearDensity, block: int, size: int, table: Array) -> None:
+    cells, natural = density.cells.tiles[block], density.natural
+    for k in range(size):
+        total = load(table, k * WIDTH)
+        for j in range(len(cells)):
+            total += load(cells, j * WIDTH) * natural[k, j]
+        store(table, k * WIDTH, total)
+
+
+@ops.select.of(LinearDensity)
+@lean
+def _select(density: LinearDensity, members: Array) -> None:
+    for k, member in enumerate(members):
+        density.current[k] = member
+        _copy(density.natural[k], density.stored[member])
+
+
+@ops.add_gaps.of(LinearDensity)
+@lean
+def _add_gaps(density: LinearDensity, block: int, size: int, table: Array) -> None:
+    sums = density.filled[block]
+    for k in range(size):
+        for j, moment in enumerate(density.moments[density.current[k]]):
+            store(sums, j * WIDTH, load(sums, j * WIDTH) + load(table, k * WIDTH) * moment)
+
+
+@inlined
+def _copy(target: Array, source: Array) -> None:
+    for j in range(len(target)):
+        target[j] = source[j]
+
+
+@ops.clear.of(LinearTally)
+@lean
+def _clear(tally: LinearTally, k: int) -> None:
+    for j in range(tally.sums.shape[1]):
+        tally.sums[k, j] = 0.0
+
+
+@ops.add_row.of(LinearTally)
+@inlined
+def _add_row(tally: LinearTally, k: int, row: int, copies: float) -> None:
+    for j in range(tally.sums.shape[1]):
+        tally.sums[k, j] += copies * tally.cells.tiles[row // WIDTH, j, row % WIDTH]
+
+
+@ops.remove_row.of(LinearTally)
+@inlined
+def _remove_row(tally: LinearTally, k: int, row: int) -> None:
+    _add_row(tally, k, row, -1.0)
+
+
+@ops.rebuild.of(LinearTally)
+@lean
+def _rebuild(tally: LinearTally) -> None:
+    shares = tally.membership.shares
+    for row in range(tally.cells.size):
+        if not len(shares):
+            _add_row(tally, tally.membership.labels[row] + 0, row, 1.0)
+        for k in range(shares.shape[1] if len(shares) else 0):
+            if shares[row, k]:
+                _add_row(tally, k, row, float(shares[row, k]))
+
+
+@ops.add_cluster.of(LinearTally)
+@lean
+def _add_cluster(tally: LinearTally, k: int, source: int) -> None:
+    tri.add_to(tally.sums[k], tally.sums[source], 1.0, tally.sums.shape[1])
+
+
+@ops.copy_parameters.of(LinearTally)
+@lean
+def _copy_parameters(tally: LinearTally, k: int, source: int) -> None:
+    _copy(tally.natural[k], tally.natural[source])
+    _copy(tally.parameters[k], tally.parameters[source])
+
+
+@ops.log_evidence.of(LinearTally)
+@lean
+def _log_evidence(tally: LinearTally, k: int) -> float:
+    return _call_back(tally.handle[0], k)
+
+
+@helper
+def _call_back(handle: int, k: int) -> float:
+    with numba.objmode(result="float64"):
+        result = _evidence_in_python(handle, k)
+    return result
+
+
+def _evidence_in_python(handle: int, k: int) -> float:
+    block = _BLOCKS[handle]
+    return float(np.sum(block.family.evidence(*block.unstack(block.tally.sums[k]))))
+
+
+@ops.log_predictive.of(LinearTally)
+@inlined
+def _log_predictive(tally: LinearTally, part: int, row: int) -> float:
+    """As if the statistics were independent normals about the part's means."""
+    count, total = tally.membership.counts[part], 0.0
+    for j, weight in enumerate(tally.weights):
+        cell = tally.cells.tiles[row // WIDTH, j, row % WIDTH]
+        total -= weight * (cell - tally.sums[part, j] / count) ** 2
+    return 0.5 * total * count / (count + 1)
+
+
+def _stack(arrays: Sequence[Any]) -> np.ndarray:
+    """Arrays (n, D) side by side."""
+    return np.concatenate(np.broadcast_arrays(*arrays), axis=-1, dtype=float)
+
+
+class ExponentialKernel(Kernel[ExponentialFamily]):
+    def lay_out(self, cells: np.ndarray, order: np.ndarray) -> Cells:
+        seen = ~np.isnan(cells)
+        with np.errstate(all="ignore"):
+            statistics = [np.where(seen, each, 0.0) for each in self.family.statistics(cells)]
+        if len(bad := np.argwhere(~np.isfinite(statistics).all(axis=0))):
+            raise ValueError(
+                f"{type(self.family).__name__} cannot give the value {cells[*bad[0]]:g}, in column "
+                f"number {self.family.columns[bad[0, 1]]}. Mend it, or replace it with NaN."
+            )
+        return Cells(tile(_stack([seen, *statistics]), order), len(order))
+
+    def start(self, rows: Cells, membership: Membership) -> Block[ExponentialFamily]:
+        return ExponentialBlock(self.family, rows, membership)
+
+    def store(self, parts: Arrays) -> tuple[np.ndarray, np.ndarray, Arrays]:
+        return _stack(self.family.natural(**parts)), _stack(self.family.moments(**parts)), parts
+
+    def density(self, rows: Cells, stored: Any, capacity: int) -> LinearDensity:
+        natural, moments, self._parts = stored
+        filled = aligned_zeros(len(rows.tiles), moments.shape[1], WIDTH)
+        room = np.zeros((capacity, natural.shape[1]))
+        return LinearDensity(rows, room, natural, moments, np.zeros(capacity, np.int64), filled)
+
+    def fill(self, density: LinearDensity, mixtures: int) -> np.ndarray:
+        means = untile(density.filled, np.arange(density.cells.size)) / mixtures
+        return self.family.estimate(*np.hsplit(means, means.shape[1] // len(self.family.columns)))
+
+    def draw_gaps(
+        self, density: LinearDensity, listing: Listing, labels: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        seen = untile(density.cells.tiles, np.arange(density.cells.size))
+        row, column = np.nonzero(seen[:, : len(self.family.columns)] == 0)
+        members = listing.members[listing.starts[:-1, None, None] + labels[..., row]]
+        parameters = {name: each[members, column] for name, each in self._parts.items()}
+        return np.reshape(self.family.simulate(rng, **parameters), (-1, len(row)))
+
+
+kernel_for.register(ExponentialFamily, ExponentialKernel)
+
+
+class ExponentialBlock(Block[ExponentialFamily]):
+    def __init__(self, family: ExponentialFamily, cells: Cells, membership: Membership) -> None:
+        self.family, self.splits, self.names = family, family.conjugate, list(family.parameters)
+        slots, width, columns = len(membership.counts), cells.tiles.shape[1], len(family.columns)
+        some = untile(cells.tiles, np.arange(0, cells.size, cells.size // 2000 + 1))
+        # A typical cluster is taken to have a quarter of the table's variance.
+        weights = np.divide(4, some.var(axis=0), np.zeros(width), where=np.ptp(some, axis=0) > 0)
+        weights[:columns] = 0.0
+        sums, natural = np.zeros((2, slots, width))
+        parameters, handle = np.zeros((slots, len(self.names) * columns)), np.zeros(1, np.int64)
+        self.tally = LinearTally(cells, membership, sums, natural, parameters, weights, handle)
+        self.density = LinearDensity(
+            cells, natural, natural, natural, np.zeros(0, np.int64), np.zeros((0, 0, WIDTH))
+        )
+        self.costs = Costs(width * 0.0001, width * 0.003, 0.0, 10.0, width, overhead=100.0)
+        self._set(np.arange(slots), self._from_prior(np.random.default_rng(0), slots))
+        self.__setstate__({})
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        self.__dict__.update(attributes)
+        self.tally.handle[0] = next(_HANDLES)
+        _BLOCKS[int(self.tally.handle[0])] = self
+
+    def unstack(self, stacked: np.ndarray) -> Any:
+        return stacked.reshape(*stacked.shape[:-1], -1, len(self.family.columns)).swapaxes(0, -2)
+
+    def _named(self, stacked: np.ndarray) -> Arrays:
+        return dict(zip(self.names, self.unstack(stacked), strict=True))
+
+    def _set(self, slots: np.ndarray, stacked: np.ndarray) -> None:
+        self.tally.parameters[slots] = stacked
+        self.tally.natural[slots] = _stack(self.family.natural(**self._named(stacked)))
+
+    def _from_prior(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return _stack(list(self.family.draw_prior(rng, (count, len(self.family.columns))).values()))
+
+    def condition(self, family: ExponentialFamily) -> None:
+        """Its prior is fixed."""
+
+    def read(self, values: Arrays, used: np.ndarray) -> None:
+        self._set(np.arange(len(used)), _stack([values[name][used] for name in self.names]))
+
+    def write(self, rng: np.random.Generator, size: int, slots: int) -> Arrays:
+        stacked = np.concatenate(
+            [self.tally.parameters[:size], self._from_prior(rng, slots - size)]
+        )
+        return {name: each.copy() for name, each in self._named(stacked).items()}
+
+    def draw(self, rng: np.random.Generator, stream: Stream, size: int, adaptation: float) -> None:
+        tally = self.tally
+        held = tally.membership.counts[:size].nonzero()[0]
+        current = self._named(tally.parameters[held])
+        drawn = self.family.draw(rng, *self.unstack(tally.sums[held]), **current)
+        self._set(held, _stack([drawn[name] for name in self.names]))
+
+    def draw_empty(self, rng: np.random.Generator, stream: Stream, size: int) -> None:
+        if len(empty := (self.tally.membership.counts[:size] == 0).nonzero()[0]):
+            self._set(empty, self._from_prior(rng, len(empty)))
+
+    def arrays(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        return [self.tally.natural, self.tally.parameters], []
+
+    def sums(self) -> list[np.ndarray]:
+        return [self.tally.sums]
+
+    def density_for_thread(self) -> LinearDensity:
+        return self.density
+
+    def coordinates(self, rows: np.ndarray) -> np.ndarray:
+        return untile(self.tally.cells.tiles, rows) * np.sqrt(self.tally.weights)
+
+    def by_scale(self, points: np.ndarray) -> np.ndarray:
+        return points
+
+    def log_occam_factor(self, size: int) -> float:
+        held = self.tally.membership.counts[:size].nonzero()[0]
+        sums, natural = self.tally.sums[held], self.tally.natural[held]
+        return float(np.sum(self.family.evidence(*self.unstack(sums))) - np.sum(sums * natural))

@@ -1,0 +1,76 @@
+"""A mixture's rows, checked and laid out once for all of its chains."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ...models.memory import require_memory
+from ...models.mixture.spec import MixtureSpec
+from .families.base import Block, Kernel, kernel_for
+from .rows import order_by_gaps
+from .state import Membership, new_membership
+
+# A counted row costs as much as this many plain ones, which matters from this many rows.
+_COST_OF_COUNTING, _MANY_ROWS = 6, 1000
+
+
+class LaidOut:
+    """Chains only read this.
+
+    Attributes
+    ----------
+    values, copies : array
+        The rows in their own order, and how often each occurs; None if once.
+    order : array
+        The row of `values` that each place of the tiles holds. The first family's gaps decide.
+    rows : list
+        Each family's tiles.
+    sources : array
+        The Spec's row in each place.
+    """
+
+    def __init__(
+        self, kernels: Sequence[Kernel[Any]], values: np.ndarray, copies: np.ndarray | None = None
+    ) -> None:
+        self.kernels, self.values, self.copies = kernels, values, copies
+        self.total = len(values) if copies is None else int(copies.sum())
+        self.sources = self.order = order_by_gaps(kernels[0].family.cells(values)).astype(np.uint32)
+        self.rows = [each.lay_out(each.family.cells(values), self.order) for each in kernels]
+
+    @classmethod
+    def of(cls, spec: MixtureSpec) -> Self:
+        values = np.asarray(spec.values, float)
+        counts = np.broadcast_to(spec.counts, len(values))
+        if not len(values) or np.isinf(values).any():
+            raise ValueError("A mixture needs at least one row, and finite or missing cells.")
+        if np.any((counts < 0) | (counts != np.round(counts))) or not counts.any():
+            raise ValueError("counts must be whole numbers, none negative and not all zero.")
+        kernels = [kernel_for(family, family.cells(values)) for family in spec.families]
+        if np.all(counts == 1):
+            return cls(kernels, values)
+        copies = counts.astype(np.int64)
+        few = len(values) >= _MANY_ROWS and copies.mean() < _COST_OF_COUNTING
+        if not (few or any(each.has_latent(each.family.cells(values)) for each in kernels)):
+            return cls(kernels, values, copies)
+        require_memory(24 * int(copies.sum()) * values.shape[1], "Expanding the counted rows")
+        sources = np.repeat(np.arange(len(values), dtype=np.uint32), copies)
+        expanded = cls(kernels, values[sources])
+        expanded.sources = sources[expanded.order]
+        return expanded
+
+    def sample(self, rng: np.random.Generator, size: int) -> "LaidOut":
+        """Rows drawn without replacement from the expanded table."""
+        if size == len(self.values) and self.copies is None:
+            return self
+        chosen = np.sort(rng.choice(self.total, size, replace=False))
+        if self.copies is not None:
+            chosen = self.copies.cumsum().searchsorted(chosen, "right")
+        return LaidOut(self.kernels, self.values[chosen])
+
+    def start(self, slots: int) -> tuple[Membership, list[Block[Any]]]:
+        """What a sampler of these rows needs, with room for `slots` components."""
+        copies = None if self.copies is None else self.copies[self.order]
+        membership = new_membership(len(self.order), slots, copies)
+        pairs = zip(self.kernels, self.rows, strict=True)
+        return membership, [kernel.start(rows, membership) for kernel, rows in pairs]

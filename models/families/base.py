@@ -1,0 +1,106 @@
+"""What every family provides. A row's columns are a product of families, given its component."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from ..part import Part
+from ..spec import Matcher
+
+type Arrays = Mapping[str, np.ndarray]
+type Described = dict[str, tuple[tuple[str, ...], np.ndarray]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family(Part):
+    """What one component of a mixture says about a block of columns, and the prior on that.
+
+    To add one in NumPy, subclass `ExponentialFamily`. Any other needs a kernel of its own.
+
+    The first axis of every parameter is the component. In a PyMC graph it has length 1 if the
+    components share the parameter.
+
+    Attributes
+    ----------
+    columns : tuple of int
+        Its positions in the table.
+    prefix : str
+        What precedes the names of its variables, to tell them from another family's.
+    dim : str
+        The name of the dimension of its columns.
+    """
+
+    columns: tuple[int, ...] = ()
+    prefix: str = ""
+    dim: str = "measure"
+
+    @property
+    @abstractmethod
+    def parameters(self) -> dict[str, int]:
+        """Each parameter's name and number of axes."""
+
+    @property
+    def entries(self) -> int:
+        """About how many numbers describe one component."""
+        return len(self.columns) * len(self.parameters)
+
+    def cells(self, values: Any) -> Any:
+        """Its columns of some rows. A table that is all its own is not copied."""
+        whole = self.columns == tuple(range(values.shape[-1]))
+        return values if whole else values[..., list(self.columns)]
+
+    def own(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """Its parameters, by their plain names, from those of a whole mixture."""
+        return {name: arrays[self.prefix + name] for name in self.parameters}
+
+    def named[T](self, arrays: Mapping[str, T]) -> dict[str, T]:
+        """The reverse of `own`."""
+        return {self.prefix + name: each for name, each in arrays.items()}
+
+    def without_prior(self) -> Self:
+        """All that the likelihood needs. It holds no tensor."""
+        return self
+
+    @abstractmethod
+    def declare(self, slots: Any) -> dict[str, Any]:
+        """Add its parameters to the current model. `slots` is the weights, or else their number."""
+
+    @abstractmethod
+    def recover(self, matcher: Matcher, parameters: Mapping[str, Any]) -> Self:
+        """The reverse of `declare`: this family, with the prior that a graph gives it."""
+
+    @abstractmethod
+    def logp(self, cells: Any, parameters: Mapping[str, Any]) -> Any:
+        """(row, component), as a tensor: the log density of each row's observed cells."""
+
+    @abstractmethod
+    def draw_rows(self, rng: np.random.Generator, which: np.ndarray, parts: Arrays) -> np.ndarray:
+        """A row from each of the components `which`."""
+
+    def marginal(self, kept: np.ndarray, parts: Arrays) -> tuple[Self, Arrays]:
+        """The family and the parameters of some of its columns, by their places in `columns`."""
+        columns = tuple(np.take(self.columns, kept).tolist())
+        return replace(self, columns=columns), {name: x[:, kept] for name, x in parts.items()}
+
+    @abstractmethod
+    def describe(self, parts: Arrays, pooling: sparse.csr_array, count: int) -> Described:
+        """What `idata.posterior` holds of it: by name, dimensions and values (draw, ...).
+
+        Row s x `count` + k of `pooling` has the share of each component in cluster k of draw s.
+        """
+
+    @abstractmethod
+    def centers(self, posterior: Any) -> np.ndarray:
+        """(cluster, column): where each cluster lies, from what it has described."""
+
+    @abstractmethod
+    def covariances(self, posterior: Any) -> np.ndarray:
+        """(cluster, column, column): how each cluster spreads."""
+
+    def contour(self, prob: float, parts: Arrays) -> float:
+        """The squared distance, under `covariances`, that holds `prob` of a cluster in a plane."""
+        return -2 * np.log1p(-prob)

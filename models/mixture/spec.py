@@ -1,0 +1,117 @@
+"""What is believed of a table as a mixture, the PyMC model of that, and the way back."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import pymc as pm
+import pytensor.tensor as pt
+
+from ..core import UnsupportedModelError
+from ..data.resolution import Spreading
+from ..data.table import Table
+from ..families.base import Family
+from ..families.product import Mixture
+from ..hyperpriors import LearnedGammaRV
+from ..part import Part
+from ..spec import Gamma, Matcher, Spec
+from .weights import WeightPrior, Weights, WeightsRV
+
+
+@dataclass(frozen=True)
+class Weighting(Part):
+    """A prior on the weights, with the values and names of its parameters."""
+
+    prior: type[WeightPrior]
+    parameters: tuple[Any, ...]
+    names: tuple[str | None, ...]
+    given: WeightPrior | None = field(default=None, compare=False)  # by the builder's user
+
+    @classmethod
+    def of(cls, given: WeightPrior, slots: int) -> Self:
+        with pm.Model(model=None):
+            declared = given.parameters(slots)
+        names = tuple(getattr(each, "name", None) for each in declared)
+        return cls(type(given), tuple(map(_as_value, declared)), names, given)
+
+
+def _as_value(parameter: Any) -> Any:
+    node = getattr(parameter, "owner", None)
+    if node is None or not isinstance(node.op, LearnedGammaRV):
+        return parameter
+    return Gamma(*(float(each.eval(mode="FAST_COMPILE")) for each in node.op.dist_params(node)))
+
+
+@dataclass(frozen=True)
+class MixtureSpec(Spec):
+    """Rows from components, each a product of `families`.
+
+    Attributes
+    ----------
+    weights : Weighting or array
+        Their prior; or their values, for all rows or for each.
+    slots : int
+        The number of components, or the most that can be stored.
+    values, counts, labels : array
+        The rows, how often each occurs, and its component if known or else -1.
+    """
+
+    families: tuple[Family, ...]
+    weights: Any
+    slots: int
+    values: Any
+    counts: Any = 1.0
+    labels: Any = -1.0
+    spreading: Spreading | None = field(default=None, compare=False)
+
+    @property
+    def varies(self) -> bool:
+        """Whether the number of components is inferred."""
+        return isinstance(self.weights, Weighting) and self.weights.prior.varies
+
+    @property
+    def infinite(self) -> bool:
+        return isinstance(self.weights, Weighting) and self.weights.prior.infinite
+
+    def build(self, table: Table) -> pm.Model:
+        coords: dict[str, Any] = {"component": range(self.slots), "measure": table.names}
+        coords |= {each.dim: [table.names[j] for j in each.columns] for each in self.families}
+        with pm.Model(coords=coords, model=None) as model:
+            model.add_coord("row", length=len(self.values))
+            weights = self.weights
+            if isinstance(weights, Weighting):
+                weights = Weights("weights", weights.given, self.slots, dims="component")
+            parameters: dict[str, Any] = {}
+            for family in self.families:
+                parameters |= family.named(family.declare(weights if self.varies else self.slots))
+            x = Mixture(
+                "x",
+                weights,
+                self.families,
+                parameters,
+                counts=self.counts,
+                observed=pt.constant(self.values),
+                dims=("row", "measure"),
+            )
+        x.tag.table, x.tag.values = table, self.values
+        return model
+
+    @classmethod
+    def recover(cls, matcher: Matcher, likelihood: Any) -> Self:
+        """The reverse of `build`, for any observed `Mixture`."""
+        found, op = matcher.parameters(likelihood), likelihood.owner.op
+        (weights, counts, labels), parameters = found[:3], op.by_name(found)
+        families = tuple(each.recover(matcher, each.own(parameters)) for each in op.families)
+        slots = matcher.length(next(iter(parameters.values())))
+        if weights.ndim == 1 and (taken := matcher.take("weights", weights, WeightsRV)) is not None:
+            values = [matcher.learn(f"weights.{i}", each, Gamma) for i, each in enumerate(taken)]
+            names = tuple(each.name for each in taken)
+            weighting: Any = Weighting(weights.owner.op.prior, tuple(values), names)
+        else:
+            weighting = weights
+        spec = cls(families, weighting, slots, matcher.observed(likelihood), counts, labels)
+        if spec.varies and any(each is not weights for each in matcher.slots):
+            raise UnsupportedModelError(
+                f"{weights.name!r} varies in size, so the priors of the components must be given "
+                "it as their weights"
+            )
+        return spec
