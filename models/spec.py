@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
@@ -47,6 +48,16 @@ class Gamma(Learned):
     shape: Any
     scale: Any
     rv_type = LearnedGammaRV
+    lower = 0.0
+
+    @property
+    def first(self) -> float:
+        """The value at the model's initial point."""
+        return float(self.shape * self.scale)
+
+    def log_density(self, above: Any) -> Any:
+        """Of the logarithm of how far a value is `above` the `lower` bound, less a constant."""
+        return self.shape * np.log(above) - above / self.scale
 
     def declare(self, name: str, **options: Any) -> Any:
         return LearnedGamma(name, self.shape, 1 / self.scale, **options)
@@ -58,6 +69,13 @@ class LogNormal(Learned):
     sigma: Any
     lower: Any
     rv_type = LearnedLogNormalRV
+
+    @property
+    def first(self) -> float:
+        return float(self.lower + np.exp(self.mu))
+
+    def log_density(self, above: Any) -> Any:
+        return -0.5 * ((np.log(above) - self.mu) / self.sigma) ** 2
 
     def declare(self, name: str, **options: Any) -> Any:
         return LearnedLogNormal(name, self.mu, self.sigma, self.lower, **options)
@@ -78,7 +96,7 @@ class Matcher(Protocol):
 
     def require(self, role: str, rv: Any, *rv_types: type) -> list[Any]: ...
 
-    def learn(self, role: str, value: Any, prior: type[Learned]) -> Any: ...
+    def learn(self, role: str, value: Any, *priors: type[Learned]) -> Any: ...
 
     def follow_slots(self, slots: Any) -> None: ...
 

@@ -116,7 +116,7 @@ class MixtureChain(SpecChain[MixtureSpec]):
             parameters = list(weighting.parameters)
             learned = {i: each for i, each in enumerate(parameters) if isinstance(each, Gamma)}
             for i, prior in learned.items():
-                parameters[i] = float(values.get(f"weights.{i}", prior.shape * prior.scale))
+                parameters[i] = float(values.get(f"weights.{i}", prior.first))
             self.sampler.weights = WeightModel(
                 weighting.prior, self.total, self.spec.slots, parameters, learned
             )

@@ -74,11 +74,13 @@ class GraphMatcher:
             f"{rv.name or 'one'!r} does not"
         )
 
-    def learn(self, role: str, value: Any, prior: type[Learned]) -> Any:
+    def learn(self, role: str, value: Any, *priors: type[Learned]) -> Any:
         """The prior of an unbatched `value`, if it can be taken under one; or else the value."""
         single = value.ndim == getattr(value.owner and value.owner.op, "ndim_supp", None)
-        found = self.take(role, value, prior.rv_type) if single else None
-        return value if found is None else prior(*found)
+        for prior in priors if single else ():
+            if (found := self.take(role, value, prior.rv_type)) is not None:
+                return prior(*found)
+        return value
 
     def observed(self, rv: Any) -> Any:
         return self.model.rvs_to_values[rv]

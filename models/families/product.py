@@ -12,8 +12,10 @@ from pymc.distributions.distribution import _support_point
 from pymc.logprob.abstract import _logprob
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
+from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
+from pytensor.tensor.rewriting.basic import register_useless
 
 from ..core import CoreRV, as_floats, make_rv
 from .base import Arrays, Family
@@ -53,26 +55,22 @@ class MixtureRV(CoreRV):
     """Its parameters are the weights, the counts, the known labels, and then the families'."""
 
     name = "thali_mixture"
-    __props__ = (*RandomVariable.__props__, "families")  # type: ignore[assignment]
+    __props__ = (*RandomVariable.__props__, "families", "partial")  # type: ignore[assignment]
     _print_name = ("Mixture", r"\operatorname{Mixture}")
     families: tuple[Family, ...]
+    partial = False  # whether it would join a posterior's draws to some from the prior
 
     def by_name(self, parameters: Sequence[Any]) -> dict[str, Any]:
         """The families' parameters, from a list of all."""
         names = [name for family in self.families for name in family.named(family.parameters)]
         return dict(zip(names, parameters[3:], strict=True))
 
-    def perform(self, node: Any, *arguments: Any) -> None:
-        """Refuse to join some of a posterior's components to others that are from the prior."""
-        given = [_is_given(each) for each in node.inputs[5:]]
-        if True in given and False in given:
+    def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> np.ndarray:  # type: ignore[override]
+        if self.partial:
             raise ValueError(
                 "These draws lack some of the components' variables, so rows would come from the "
                 "prior. A fit's idata is aligned and pooled: use fit.simulate or fit.to_arviz()."
             )
-        super().perform(node, *arguments)
-
-    def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> np.ndarray:  # type: ignore[override]
         *parameters, size = arguments
         weights, labels, count = parameters[0], parameters[2], parameters[0].shape[-1]
         shapes = [p.shape[: p.ndim - n] for p, n in zip(parameters, self.ndims_params, strict=True)]
@@ -85,6 +83,16 @@ class MixtureRV(CoreRV):
             parts[name] = np.broadcast_to(each, (*common, count, *shape)).reshape(-1, *shape)
         which = np.arange(math.prod(common)).reshape(common) * count + chosen.astype(int)
         return draw_rows(self.families, rng, which.ravel(), parts).reshape(*size, -1)
+
+
+@register_useless
+@node_rewriter([MixtureRV])
+def _refuse_partial_draws(_: Any, node: Any) -> Any:
+    """`pm.sample_posterior_predictive` would silently redraw whatever its draws lack."""
+    if node.op.partial or not {True, False} <= set(map(_is_given, node.inputs[5:])):
+        return None
+    refusing = MixtureRV(families=node.op.families, signature=node.op.signature, partial=True)
+    return refusing.make_node(*node.inputs).outputs
 
 
 def _is_given(parameter: Any) -> bool | None:

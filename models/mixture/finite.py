@@ -13,6 +13,9 @@ from ..hyperpriors import LearnedGamma
 from .partitions import FiniteLaw
 from .weights import WeightPrior
 
+# The default mean of the number less one. At 1, a small sample of one Gaussian is often two.
+_MORE_COMPONENTS = 0.25
+
 
 def _concentration(value: Any) -> Any:
     return hyperparameter("concentration", value, lambda name: LearnedGamma(name, 2.0, 1.0))
@@ -62,7 +65,7 @@ class FiniteMixtures(WeightPrior):
     number : array, distribution or None
         The prior on the number of components, empty ones included: probabilities of 1, 2, 3...,
         a frozen SciPy distribution or an unnamed PyMC one. It is cut to the slots and
-        renormalised. By default the number less one is Poisson(1).
+        renormalised. By default the number less one is Poisson(1/4).
     concentration : float, distribution or None
         The Dirichlet parameter of each component. None learns it, under Gamma(2, 1).
 
@@ -79,7 +82,7 @@ class FiniteMixtures(WeightPrior):
     def log_prior(self, numbers: np.ndarray) -> np.ndarray:
         """The log prior of each number of components, up to a constant."""
         if self.number is None:
-            return -gammaln(numbers)
+            return numbers * np.log(_MORE_COMPONENTS) - gammaln(numbers)
         if isinstance(self.number, pt.TensorVariable):
             return pm.logp(self.number, numbers).eval(mode="FAST_COMPILE")
         if hasattr(self.number, "logpmf"):

@@ -34,13 +34,13 @@ class WeightModel:
     def learn(self, rng: np.random.Generator, sizes: np.ndarray) -> None:
         """A random walk on each learned parameter's logarithm, with the weights integrated out."""
         for position, prior in self.learned.items():
-            shape, rate = float(prior.shape), 1 / float(prior.scale)
-            step = rng.standard_normal() * 2.4 / math.sqrt(shape + len(sizes))
+            step = rng.standard_normal() * 2.4 / math.sqrt(prior.shape + len(sizes))
             proposal = list(self.parameters)
             proposal[position] = proposal[position] * math.exp(step)
             law = self.prior.law(self.rows, self.slots, *proposal)
             log_ratio = law.log_probability(sizes) - self.law.log_probability(sizes)
-            log_ratio += shape * step - rate * (proposal[position] - self.parameters[position])
+            log_ratio += prior.log_density(proposal[position])
+            log_ratio -= prior.log_density(self.parameters[position])
             if -rng.standard_exponential() < log_ratio:
                 self.parameters, self.law = proposal, law
 

@@ -116,9 +116,7 @@ class Gaussian(Family):
 
     def logp(self, cells: Any, parameters: Mapping[str, Any]) -> Any:
         """Complete rows share one factorisation. A row with gaps has its own."""
-        algebra = StructuredRV(
-            covariance=self.covariance, columns=len(self.columns), name="", signature="()->()"
-        )
+        algebra = InverseWishartFactorsRV(covariance=self.covariance, columns=len(self.columns))
         means, factors, gaps = parameters["means"], parameters["factors"], pt.isnan(cells)
         complete = isinstance(cells, Constant) and not np.isnan(cells.data).any()
         cells = cells if complete else pt.where(gaps, 0.0, cells)
@@ -127,7 +125,7 @@ class Gaussian(Family):
         terms -= algebra.log_det(factors)
         if not complete:
             # The first row stands in where there is none, as an empty batch cannot be factored.
-            rows = gaps.any(axis=1)[:1].set(True).nonzero()[0]
+            rows = gaps.any(axis=1)[:1].set(np.array(True)).nonzero()[0]
             seen = ~gaps[rows][:, None]
             distances, log_dets = _marginal(algebra, cells[rows][:, None] - means, seen, factors)
             marginal = self._log_standard(distances, seen.sum(-1), parameters) - log_dets

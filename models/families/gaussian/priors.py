@@ -18,6 +18,8 @@ from .student_t import StudentT
 _LEAST_DOF = 3.0
 # κ's mean. A component's mean is expected within a few of its own spreads of the table's centre.
 _MEAN_PRECISION = 0.05
+# Below 1, rows that nearly coincide would drive the tails to 0, and simulations to infinity.
+_TAILS = LogNormal(np.log(14.0), 0.9, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,7 @@ class ComponentPrior:
     scale_sd, scale_dof, scale_floor
         The `sd`, `dof` and `floor` of `WishartScale`, the prior under which S is learned.
     tails : float
-        The degrees of freedom of Student-t components. Learned under Gamma(2, 0.1) by default.
+        The degrees of freedom of Student-t components. Learned, above 1, by default.
 
     Examples
     --------
@@ -131,7 +133,7 @@ def measurements(
         prior = _PRIORS[one_of("prior", prior, _PRIORS)]
     fields = prior.of(table, floor, Covariance(covariance))
     if one_of("family", family, ["normal", "student-t"]) == "student-t":
-        return StudentT(**fields, tails=hyperparameter("tails", prior.tails, Gamma(2.0, 10.0)))
+        return StudentT(**fields, tails=hyperparameter("tails", prior.tails, _TAILS))
     if prior.tails is not None:
         raise ValueError('The prior sets tails, which only family="student-t" has.')
     return Gaussian(**fields)

@@ -10,7 +10,7 @@ from pymc.distributions.dist_math import check_parameters
 from scipy import sparse
 
 from ...core import as_floats
-from ...spec import Gamma, Matcher, declare
+from ...spec import Gamma, LogNormal, Matcher, declare
 from ..base import Arrays, Described
 from .family import Gaussian
 
@@ -30,7 +30,7 @@ class StudentT(Gaussian):
         return declared | {"tails": as_floats(declare(self.prefix + "tails", self.tails))[None]}
 
     def recover(self, matcher: Matcher, parameters: Mapping[str, Any]) -> Self:
-        tails = matcher.learn(self.prefix + "tails", parameters["tails"], Gamma)
+        tails = matcher.learn(self.prefix + "tails", parameters["tails"], Gamma, LogNormal)
         return replace(super().recover(matcher, parameters), tails=tails)
 
     def _log_standard(self, distances: Any, cells: Any, parameters: Mapping[str, Any]) -> Any:

@@ -38,7 +38,11 @@ def build(covariance, conjugate, student, varies, row_weights=False):
             means = thali.ConjugateMeans("means", CENTER, precision, factors, slots, covariance)
         else:
             means = thali.IndependentMeans("means", CENTER, [1.0, 2.0, 0.5], slots)
-        tails = thali.LearnedGamma("tails", 4.0, 1.0) if student else None
+        tails = None
+        if student and conjugate:
+            tails = thali.LearnedLogNormal("tails", 1.0, 0.6, lower=1.0)
+        elif student:
+            tails = thali.LearnedGamma("tails", 4.0, 1.0)
         thali.GaussianMixture("x", weights, means, factors, covariance, tails=tails, observed=data)
     return model, data
 

@@ -134,17 +134,13 @@ class GaussianBlock[F: Gaussian](Block[F]):
 
     def _first_values(self) -> dict[str, Any]:
         """Those of the model's initial point."""
-        settings, scale = self.settings, self.family.scale
+        scale = self.family.scale
         if isinstance(scale, Wishart):
             scale = self.identity.copy()
             scale[scale > 0] = self.family.scale.sd + self.family.scale.floor
-        return {
-            "means": np.atleast_2d(self.family.center),
-            "factors": np.atleast_2d(scale),
-            "scale": scale,
-            "excess_dof": settings["dof_lower"] + np.exp(settings["dof_log_mean"]),
-            "mean_precision": settings["precision_shape"] / (settings["precision_rate"] or 1),
-        }
+        start = {name: getattr(self.family, name).first for name in self._scalars}
+        means = np.atleast_2d(self.family.center)
+        return start | {"means": means, "factors": np.atleast_2d(scale), "scale": scale}
 
     def read(self, values: Arrays, used: np.ndarray) -> None:
         for name in self._scalars:

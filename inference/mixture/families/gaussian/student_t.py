@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .....models.families.gaussian.student_t import StudentT
-from .....models.spec import Gamma
+from .....models.spec import Learned
 from ....draws import Arrays
 from ....numerics.streams import Stream
 from ...state import Membership
@@ -34,13 +34,12 @@ class StudentBlock(GaussianBlock[StudentT]):
 
     def condition(self, family: StudentT) -> None:
         super().condition(family)
-        self.learns = isinstance(family.tails, Gamma)
+        self.learns = isinstance(family.tails, Learned)
         if not self.learns:
             self.tally.components.tails[0] = checked("tails", family.tails)
 
     def _first_values(self) -> dict[str, Any]:
-        prior = self.family.tails
-        return super()._first_values() | {"tails": self.learns and prior.shape * prior.scale}
+        return super()._first_values() | {"tails": self.learns and self.family.tails.first}
 
     def read(self, values: Arrays, used: np.ndarray) -> None:
         super().read(values, used)
@@ -61,7 +60,8 @@ class StudentBlock(GaussianBlock[StudentT]):
         steps = (
             2.0 * self.tally.clusters.counts.sum() ** (-0.4 * rng.random(2)) * rng.normal(size=2)
         )
-        return self.tally.components.tails[0] * np.exp(_REACHED @ steps)
+        lower = self.family.tails.lower
+        return lower + (self.tally.components.tails[0] - lower) * np.exp(_REACHED @ steps)
 
     def draw_latent(self, stream: Stream, size: int, question: Any) -> Any:
         """The rows' log-likelihood under each value of the tails."""
@@ -79,7 +79,7 @@ class StudentBlock(GaussianBlock[StudentT]):
     def decide(self, rng: np.random.Generator, question: Any, answer: Any) -> None:
         if self.learns:
             prior, here = self.family.tails, 0
-            logs = answer + prior.shape * np.log(question) - question / prior.scale
+            logs = answer + prior.log_density(question - prior.lower)
             for step in (1, 2):
                 here += step * (-rng.standard_exponential() < logs[here + step] - logs[here])
             self.tally.components.tails[0] = question[here]
