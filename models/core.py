@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
+from pytensor.gradient import UndefinedGrad
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 
@@ -25,6 +26,25 @@ class UnsupportedModelError(ValueError):
 # Each model in which a variable of ours has been made. PyMC asks who is to sample a variable
 # without saying of which model.
 MODELS: weakref.WeakSet[pm.Model] = weakref.WeakSet()
+
+
+class _NoAscent(UndefinedGrad):
+    def pullback(self, *_: Any) -> Any:
+        raise UnsupportedModelError(
+            "find_MAP cannot move the feature matrix or the number of components: only thali's "
+            "step can. Use pm.sample, fit_mixture or fit_features, which search for the mode."
+        )
+
+
+class UnknownSizeModel(pm.Model):
+    """A model that refuses an optimiser, which would answer for the size at which it started.
+
+    Only an optimiser wants the gradient of the whole density without its Jacobians.
+    """
+
+    def logp(self, vars: Any = None, jacobian: bool = True, sum: bool = True) -> Any:
+        logp = super().logp(vars, jacobian, sum)
+        return _NoAscent()(logp) if vars is None and sum and not jacobian else logp
 
 
 def claim(rv: Any) -> Any:

@@ -5,31 +5,14 @@ from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.gradient import UndefinedGrad
 
-from ..core import as_floats
+from ..core import UnknownSizeModel, as_floats
 from ..data.redundancy import Relation
 from ..data.table import Table
 from ..part import Part
 from ..spec import Spec, declare
 from .laws import FeatureMatrix
 from .likelihood import LinearGaussian, Loadings, Scale
-
-
-class _NoAscent(UndefinedGrad):
-    def pullback(self, *_: Any) -> Any:
-        raise ValueError(
-            "find_MAP cannot move the feature matrix, and would answer as if there were no "
-            "features. Use pm.sample or thali.fit_features, whose warm-up searches for the mode."
-        )
-
-
-class FeatureModel(pm.Model):
-    """Only an optimiser wants the gradient of the whole density without its Jacobians."""
-
-    def logp(self, vars: Any = None, jacobian: bool = True, sum: bool = True) -> Any:
-        logp = super().logp(vars, jacobian, sum)
-        return _NoAscent()(logp) if vars is None and sum and not jacobian else logp
 
 
 @dataclass(frozen=True)
@@ -83,7 +66,7 @@ class FeatureSpec(Spec):
 
     def build(self, table: Table) -> pm.Model:
         names = [table.names[d] for d in self.relation.kept]
-        with FeatureModel(
+        with UnknownSizeModel(
             coords={"slot": range(self.z.slots), "measure": names}, model=None
         ) as model:
             model.add_coord("row", length=len(self.x))

@@ -6,7 +6,7 @@ from typing import Any, Self
 import pymc as pm
 import pytensor.tensor as pt
 
-from ..core import UnsupportedModelError
+from ..core import UnknownSizeModel, UnsupportedModelError
 from ..data.resolution import Spreading
 from ..data.table import Table
 from ..families.base import Family
@@ -75,7 +75,8 @@ class MixtureSpec(Spec):
     def build(self, table: Table) -> pm.Model:
         coords: dict[str, Any] = {"component": range(self.slots), "measure": table.names}
         coords |= {each.dim: [table.names[j] for j in each.columns] for each in self.families}
-        with pm.Model(coords=coords, model=None) as model:
+        kind = UnknownSizeModel if self.varies else pm.Model
+        with kind(coords=coords, model=None) as model:
             model.add_coord("row", length=len(self.values))
             weights = self.weights
             if isinstance(weights, Weighting):
