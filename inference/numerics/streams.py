@@ -9,7 +9,7 @@ from .jit import inlined, lean, lean_kernel
 from .pinning import pin
 
 # Rejection loops stop here. One that accepts 1 try in 10,000 gets this far with chance 4e-44.
-_TRIES = 1_000_000
+TRIES = 1_000_000
 
 
 class Stream(NamedTuple):
@@ -58,7 +58,7 @@ def normal_at(key: int) -> float:
 
     The first test is a tangent to the second, and spares most logarithms.
     """
-    for position in range(0, 2 * _TRIES, 2):
+    for position in range(0, 2 * TRIES, 2):
         u = 1.0 - uniform_at(key, position)
         x = math.sqrt(8 / math.e) * (uniform_at(key, position + 1) - 0.5) / u
         if x * x <= 5 - 4 * math.exp(0.25) * u or x * x <= -4 * math.log(u):
@@ -85,13 +85,13 @@ def draw_gamma_above(rng: np.random.Generator, shape: float, lower: float) -> fl
     if not shape + lower < math.inf:
         return shape + lower
     if lower <= shape:
-        for _ in range(_TRIES):
+        for _ in range(TRIES):
             value = rng.standard_gamma(shape)
             if value > lower:
                 return value
         return lower
     slope = max(shape - 1.0, 0.0) / lower
-    for _ in range(_TRIES):
+    for _ in range(TRIES):
         excess = -math.log(1.0 - rng.random()) / (1.0 - slope)
         log_ratio = (shape - 1.0) * math.log1p(excess / lower) - slope * excess
         if math.log(1.0 - rng.random()) < log_ratio:
