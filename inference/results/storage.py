@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ...models.data.columns import Column
 from ...models.data.table import Table
 from .migrations import MIGRATIONS
 
@@ -108,6 +109,17 @@ def table_groups(table: Table) -> dict[str, xr.Dataset]:
         "columns": [_encode(column) for column in table.columns],
         "level_names": [_encode(name) for name in table.level_names],
         "index": None if table.index is None else _encode_index(table.index),
+        "schema": [_encode_column(column) for column in table.schema],
+        "dtypes": [
+            [j, _encode_index(pd.Index([], dtype=table.dtypes[name]))]
+            for j, name in enumerate(table.columns)
+            if name in table.dtypes
+        ],
+        "verbatim": [
+            [j, cells.index.tolist(), [_encode(cell) for cell in cells]]
+            for j, cells in enumerate(map(table.verbatim.get, table.columns))
+            if cells is not None
+        ],
     }
     text = np.frombuffer(json.dumps(labels).encode("ascii"), dtype=np.uint8)
     return {"observed_data": observed, "table": xr.Dataset({"labels": ("byte", text)})}
@@ -117,15 +129,32 @@ def stored_table(idata: Any) -> Table:
     """The table that `table_groups` stored. It answers in pandas if its library is absent."""
     labels = json.loads(idata["table"]["labels"].values.tobytes())
     observed, kind = idata["observed_data"], labels["kind"]
+    names = tuple(_decode(column) for column in labels["columns"])
     return Table(
         values=observed["data"].values,
-        columns=tuple(_decode(column) for column in labels["columns"]),
+        columns=names,
         index=None if labels["index"] is None else _decode_index(labels["index"]),
         kind=kind if str.isidentifier(kind) and find_spec(kind) else "pandas",
         flat=labels["flat"],
         counts=observed["counts"].values if "counts" in observed.data_vars else None,
         level_names=tuple(map(_decode, labels.get("level_names", [None]))),
+        schema=tuple(map(_decode_column, labels.get("schema", []))),
+        dtypes={names[j]: _decode_index(empty).dtype for j, empty in labels.get("dtypes", [])},
+        verbatim={
+            names[j]: pd.Series([_decode(cell) for cell in cells], rows, object)
+            for j, rows, cells in labels.get("verbatim", [])
+        },
     )
+
+
+def _encode_column(column: Column) -> dict[str, Any]:
+    """The fields that differ from a plain measurement's, so that a wide table stays small."""
+    plain = vars(Column())
+    return {name: _encode(value) for name, value in vars(column).items() if value != plain[name]}
+
+
+def _decode_column(stored: dict[str, Any]) -> Column:
+    return Column(**{name: _decode(value) for name, value in stored.items()})
 
 
 def _encode_index(index: pd.Index) -> dict[str, Any]:

@@ -1,9 +1,7 @@
-"""The one door for users' data: checks, names, units and missing cells."""
+"""The one door for users' data: checks, names, kinds, units and missing cells."""
 
-import os
-from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +9,18 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import sparse
 
+from .coding import as_array, as_series, decode, encode
+from .columns import Column
+from .frames import Cells, as_frame, column_names, read_cells, unwrapped
 from .scales import LIMIT, center_and_unit, spread_of_the_rest
+from .schema import decide, kinds_asked, positions_of, require_finite, steps_asked
+from .tallies import Tally
+from .wording import listed, row_label
+
+__all__ = ["Table", "column_names", "extremes", "read_rows", "read_table", "require_in_range"]
 
 _UNIT_RANGE = (1e-150, 1e150)  # a variance must be a double too
-_NUMBERS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +30,8 @@ class Table:
     Attributes
     ----------
     values : ndarray (rows, columns)
-        Doubles in C order, a copy of the user's. NaN means missing.
+        Doubles in C order, a copy of the user's. NaN means missing. A column with
+        `levels` holds their codes.
     columns : tuple
         The user's column names, or 0, 1, ... where there are none.
     index : pandas.Index or None
@@ -39,6 +44,13 @@ class Table:
         How many times each row occurs.
     level_names : tuple
         The name of each level of a pandas frame's columns.
+    schema : tuple of Column
+        What each column is. The default is plain measurements.
+    dtypes : dict
+        By name, the pandas dtype in which to answer for each column that did not hold numbers.
+    verbatim : dict
+        By name, the cells that `values` cannot tell, as a Series indexed by their rows' positions:
+        other spellings of a level, unseen levels, impossible values, and text that is left out.
     """
 
     values: np.ndarray
@@ -48,6 +60,13 @@ class Table:
     flat: bool = False
     counts: np.ndarray | None = None
     level_names: tuple[Hashable, ...] = (None,)
+    schema: tuple[Column, ...] = ()
+    dtypes: dict[Hashable, Any] = field(default_factory=dict)
+    verbatim: dict[Hashable, pd.Series] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.schema:
+            object.__setattr__(self, "schema", (Column(),) * len(self.columns))
 
     @cached_property
     def names(self) -> list[Any]:
@@ -58,7 +77,7 @@ class Table:
 
     @property
     def center(self) -> np.ndarray:
-        """Each column's median."""
+        """Each column's median, apart from its spike."""
         return self._scales[0]
 
     @property
@@ -68,66 +87,162 @@ class Table:
 
     @cached_property
     def _scales(self) -> np.ndarray:
-        return np.array([center_and_unit(x, self.counts) for x in self.values.T]).T.copy()
+        pairs = zip(self.schema, self.values.T, strict=True)
+        scales = [center_and_unit(column.without_spike(x), self.counts) for column, x in pairs]
+        return np.array(scales).T.copy()
+
+    @cached_property
+    def modelled(self) -> np.ndarray:
+        """The positions of the columns that are not left out."""
+        return np.flatnonzero([column.kind != "ignore" for column in self.schema])
+
+    def describe(self) -> pd.DataFrame:
+        """A row for each column: its kind, and a note on what was decided."""
+        rows = [(column.kind, column.note) for column in self.schema]
+        return pd.DataFrame(rows, self._header, ["kind", "note"])
 
     def positions(self, columns: Any) -> np.ndarray:
         """Where one named column, or each of a list of them, stands."""
         single = not pd.api.types.is_list_like(columns) or (
             isinstance(columns, tuple) and columns in self.columns
         )
-        wanted = [columns] if single else list(columns)
-        if unknown := [column for column in wanted if column not in self.columns]:
-            raise ValueError(
-                f"There is no column {_listed(unknown)}. Choose from {_listed(self.columns)}."
-            )
-        if not wanted or len(set(wanted)) < len(wanted):
+        found = positions_of([columns] if single else list(columns), self.columns)
+        if not found or len(set(found)) < len(found):
             raise ValueError("Name at least one column, and each column only once.")
-        return np.array([self.columns.index(column) for column in wanted])
+        return np.array(found)
 
     def select(self, positions: np.ndarray) -> "Table":
-        """The table with only the columns at `positions`."""
+        """The table with only the columns at `positions`.
+
+        A determined column loses its relation unless all the columns in that are kept.
+        """
+        moved = {int(old): new for new, old in enumerate(positions)}
+        schema = [self.schema[position] for position in positions]
+        for j, column in enumerate(schema):
+            if column.terms:
+                terms = tuple((moved[k], weight) for k, weight in column.terms if k in moved)
+                schema[j] = replace(column, terms=terms if len(terms) == len(column.terms) else ())
         columns = tuple(self.columns[position] for position in positions)
-        return replace(self, values=self.values.take(positions, axis=1), columns=columns)
+        values = self.values.take(positions, axis=1)
+        return replace(self, values=values, columns=columns, schema=tuple(schema))
+
+    def restore(self, filled: np.ndarray, given: np.ndarray | None = None) -> np.ndarray:
+        """Whole rows (..., rows, columns), with the left-out columns put in beside the modelled.
+
+        A left-out cell is that of `given` (rows, columns), if it has one. Otherwise a constant
+        has its value, a determined column follows from its relation, and any other is missing.
+        """
+        if len(self.modelled) == len(self.schema):
+            return filled
+        result = np.array(filled, float)
+        for j, column in enumerate(self.schema):
+            if column.kind == "ignore":
+                cells: Any = column.support[0] if len(column.support) == 1 else np.nan
+                if column.terms:
+                    parts = (weight * filled[..., k] for k, weight in column.terms)
+                    cells = column.observe(column.intercept + sum(parts))
+                own = np.nan if given is None else given[..., j]
+                result[..., j] = np.where(np.isnan(own), cells, own)
+        return result
 
     def match(self, rows: Any) -> "Table":
-        """Read new rows, with their columns put in the order of this table's.
+        """Read new rows by this table's schema, with their columns put in the order of its own.
 
-        A frame is matched by name, and its other columns are ignored. An array is matched by
-        position, as is a frame when this table had no names. A column may be wholly missing.
-        Cells must be in the range of this table's columns.
+        A frame is matched by name: its other columns are ignored, and it may lack those that are
+        left out. An array is matched by position, as is a frame when this table had no names. A
+        column may be wholly missing. Cells must be in the range of this table's columns. An unseen
+        level or an impossible value counts as missing. A `Table` is taken to be encoded already.
         """
-        return require_in_range(_in_kind(self._arrange(rows), rows), self)
+        if isinstance(rows, Table):
+            self._require_width(rows)
+            return require_in_range(rows, self)
+        return self.encoded(self._arrange(rows))
 
-    def _arrange(self, rows: Any) -> "Table":
-        width, rows = len(self.columns), _unwrapped(rows)
-        if isinstance(rows, pd.Series) and width > 1 and set(self.columns) <= set(rows.index):
-            rows = [rows]
-        if (frame := _as_frame(rows)) is not None:
-            present = set(map(str, frame.columns))
-            absent = [column for column in self.columns if str(column) not in present]
-            if not absent:
-                return _read_frame(frame, self.columns)
-            if self.kind != "numpy":
-                raise ValueError(
-                    f"The rows lack column {_listed(absent)}, which the fit used. Add it, "
-                    "filled with NaN if its values are unknown."
-                )
-        new = read_rows([rows] if isinstance(rows, float | int) else rows)
-        if new.values.shape[1] != width:
-            remedy = "Write a single row as [row]." if new.flat else "Pass the same columns."
-            raise ValueError(
-                f"The rows have {new.values.shape[1]} column(s) and the fit has {width}. {remedy}"
-            )
+    def encoded(self, cells: Cells) -> "Table":
+        """As `match`, for cells whose columns are in this table's order."""
+        new = require_in_range(_encoded(cells, self.schema), self)
+        for j, (name, column) in enumerate(zip(new.columns, self.schema, strict=True)):
+            x = new.values[:, j]
+            # The dtype of a column that is wholly missing says nothing.
+            if self.columns[j] in self.dtypes and np.isnan(cells.values[:, j]).all():
+                new.dtypes.setdefault(name, self.dtypes[self.columns[j]])
+            if column.kind in ("count", "ordinal", "category") and not column.levels:
+                fitted = column.observe(x) if column.support else x
+                fitted = np.where(column.possible(x), fitted, np.nan)
+                if len(rows := np.flatnonzero((fitted != x) & ~np.isnan(x))):
+                    new.verbatim.setdefault(name, pd.Series(x[rows], rows, object))
+                    x[:] = fitted
         return new
 
-    def like(self, values: np.ndarray) -> Any:
-        """Values of this table's shape, as the kind of object that came in."""
-        if self.flat:
-            return self.per_row(values[:, 0], self.columns[0])
+    def _arrange(self, rows: Any) -> Cells:
+        plain = unwrapped(rows)
+        needed = [self.columns[j] for j in self.modelled]
+        if (
+            isinstance(plain, pd.Series)
+            and len(self.columns) > 1
+            and set(needed) <= set(plain.index)
+        ):
+            return self._arrange([plain])._replace(kind="pandas" if plain is rows else "xarray")
+        if (frame := as_frame(plain)) is not None:
+            present = set(map(str, frame.columns))
+            absent = [column for column in needed if str(column) not in present]
+            source = rows if isinstance(rows, xr.DataArray) else frame
+            if not absent:
+                return read_cells(source, self.columns)
+            if self.kind != "numpy":
+                raise ValueError(
+                    f"The rows lack column {listed(absent)}, which the fit used. Add it, "
+                    "filled with NaN if its values are unknown."
+                )
+            rows = source
+        cells = read_cells([rows] if isinstance(rows, float | int) else rows)
+        self._require_width(cells)
+        return cells
+
+    def _require_width(self, new: "Table | Cells") -> None:
+        if (width := new.values.shape[1]) != len(self.columns):
+            remedy = "Write a single row as [row]." if new.flat else "Pass the same columns."
+            raise ValueError(
+                f"The rows have {width} column(s) and the fit has {len(self.columns)}. {remedy}"
+            )
+
+    @property
+    def _header(self) -> pd.Index:
         header = pd.Index(list(self.columns))
-        if header.nlevels == len(self.level_names):
-            header = header.set_names(list(self.level_names))
-        return self.per_row(values, header)
+        named = header.nlevels == len(self.level_names)
+        return header.set_names(list(self.level_names)) if named else header
+
+    def like(self, values: np.ndarray) -> Any:
+        """Values of this table's shape, as the kind of object that came in, with its own labels."""
+        coded = {
+            j: self._decoded(values[:, j], j)
+            for j, name in enumerate(self.columns)
+            if name in self.dtypes or name in self.verbatim or self.schema[j].levels
+        }
+        if not coded:
+            if self.flat:
+                return self.per_row(values[:, 0], self.columns[0])
+            return self.per_row(values, self._header)
+        parts = [coded[j] if j in coded else pd.Series(x) for j, x in enumerate(values.T)]
+        if self.kind == "numpy":
+            return as_array(parts)[:, 0] if self.flat else as_array(parts)
+        if self.kind in ("pandas", "xarray"):
+            frame = pd.concat(parts, axis=1).set_axis(self._header, axis=1)
+            frame = frame if self.index is None else frame.set_axis(self.index)
+            answer = frame.iloc[:, 0] if self.flat else frame
+            return answer if self.kind == "pandas" else xr.DataArray(answer)
+        backend: Any = self.kind
+        series = [as_series(*pair, backend) for pair in zip(parts, self.columns, strict=True)]
+        if self.flat:
+            return series[0].to_native()
+        return nw.from_dict({each.name: each for each in series}, backend=backend).to_native()
+
+    def _decoded(self, values: np.ndarray, j: int) -> pd.Series:
+        verbatim = self.verbatim.get(self.columns[j])
+        if verbatim is not None:
+            own = self.values[verbatim.index, j]
+            verbatim = verbatim[np.isnan(own) | (own == values[verbatim.index])]
+        return decode(values, self.schema[j], self.dtypes.get(self.columns[j]), verbatim)
 
     def per_row(self, values: np.ndarray, names: Any) -> Any:
         """One value a row under one name, or several under a list of names, in the user's kind."""
@@ -147,42 +262,109 @@ class Table:
 
     def new_rows(self, values: np.ndarray) -> Any:
         """Any number of new rows with this table's columns, as the kind that came in."""
-        return replace(self, index=None).like(values)
+        return replace(self, index=None, verbatim={}).like(values)
 
 
-def read_table(data: Any, counts: Any = None) -> Table:
-    """Check a table that is to be fitted, and copy it.
+def read_table(data: Any, counts: Any = None, columns: Any = None, resolution: Any = None) -> Table:
+    """Check a table that is to be fitted, copy it, and decide what each column is.
 
     Parameters
     ----------
     data : array, list, Series or frame
-        One row an observation; one dimension means one column. NaN and null mean missing.
+        One row an observation; one dimension means one column. NaN and null mean missing. A
+        `Table` has been read already, and keeps its schema.
     counts : array (rows,), optional
-        How many times each row occurs. `center` and `unit` are those of the expanded table.
+        How many times each row occurs. Kinds, `center` and `unit` are those of the expanded table.
+    columns : mapping, optional
+        From a column's name to "continuous", "count", "ordinal", "category" or "ignore", or to a
+        family of the user's own, for which it is read as plain numbers.
+    resolution : float, sequence or mapping, optional
+        The step to which each column of numbers was rounded. 0 takes its values as exact.
 
     Examples
     --------
     >>> read_table([[1, 10], [2, None], [4, 30]]).center
     array([ 2., 20.])
+    >>> read_table({"x": [0.3, 1.2, 2.9], "pet": ["cat", "Dog", "dog "]}).schema[1].levels
+    ('cat', 'Dog')
     """
-    table = read_rows(data)
-    if counts is not None:
-        table = replace(table, counts=_read_counts(counts, table))
-    gaps = np.isnan(table.values if table.counts is None else table.values[table.counts > 0])
-    if empty := _where(table.columns, gaps.all(axis=0)):
-        raise ValueError(f"Column {_listed(empty)} has no values. Drop it.")
+    if not isinstance(data, Table):
+        cells = read_cells(data)
+        counts = None if counts is None else _read_counts(counts, cells)
+        return table_of(cells, counts, columns, resolution, {})
+    return _checked(data if counts is None else replace(data, counts=_read_counts(counts, data)))
+
+
+def table_of(
+    cells: Cells, counts: Any, columns: Any, resolution: Any, known: Mapping[int, Tally]
+) -> Table:
+    """As `read_table`. If `cells` are a sample, `known` has the tallies of the whole table."""
+    asked, steps = kinds_asked(cells.columns, columns), steps_asked(cells.columns, resolution)
+    table = _encoded(cells, decide(cells, counts, asked, steps, known), counts)
+    return _without_determined(_checked(table), asked.keys() | steps.keys())
+
+
+def read_rows(data: Any) -> Table:
+    """Check and copy some rows of plain numbers, of which a column may be wholly missing."""
+    if isinstance(data, Table):
+        return data
+    cells = read_cells(data)
+    return _encoded(cells, (Column(),) * len(cells.columns))
+
+
+def _encoded(cells: Cells, schema: tuple[Column, ...], counts: Any = None) -> Table:
+    coded = [j for j, column in enumerate(schema) if column.levels or j in cells.labels]
+    values, verbatim = cells.values.copy() if coded else cells.values, {}
+    for j in coded:
+        values[:, j], lost = encode(cells, j, schema[j])
+        if lost is not None:
+            verbatim[cells.columns[j]] = lost
+    require_finite(values, cells.columns)
+    dtypes = {cells.columns[j]: dtype for j, dtype in cells.dtypes.items()}
+    form = cells.columns, cells.index, cells.kind, cells.flat
+    return Table(values, *form, counts, cells.level_names, schema, dtypes, verbatim)
+
+
+def _checked(table: Table) -> Table:
     require_in_range(table)
     low, high = _UNIT_RANGE
-    if extreme := _where(table.columns, ~((low < table.unit) & (table.unit < high))):
+    if extreme := [table.columns[j] for j in table.modelled if not low < table.unit[j] < high]:
         raise ValueError(
-            f"Column {_listed(extreme)} has a spread outside {low:g} to {high:g}, so its variance "
+            f"Column {listed(extreme)} has a spread outside {low:g} to {high:g}, so its variance "
             "cannot be stored. Multiply it by a constant."
         )
     return table
 
 
+def _without_determined(table: Table, chosen: set[int]) -> Table:
+    """Leave out the columns of numbers that others determine, unless the user `chosen` them."""
+    from .redundancy import find_relation  # which imports this module
+
+    numeric = np.array([j for j in table.modelled if not table.schema[j].levels], int)
+    if not 1 < len(numeric) < len(table.values) or chosen.issuperset(numeric.tolist()):
+        return table
+    numbers = table.select(numeric)
+    for x, column in zip(numbers.values.T, numbers.schema, strict=True):
+        if column.spike:  # a zero is a real part of a total, and a code is not
+            x[:] = column.without_spike(x)
+    relation, schema = find_relation(numbers), list(table.schema)
+    for j, weights, intercept in zip(
+        numeric[relation.derived], relation.weights.T, relation.intercept, strict=True
+    ):
+        if j not in chosen:
+            parts = numeric[relation.kept][weights != 0].tolist()
+            note = f"determined by {listed([table.columns[k] for k in parts])}"
+            terms = tuple(zip(parts, weights[weights != 0].tolist(), strict=True))
+            schema[j] = Column(
+                "ignore", note, schema[j].support, terms=terms, intercept=float(intercept)
+            )
+    return replace(table, schema=tuple(schema)) if len(relation.derived) else table
+
+
 def require_in_range(rows: Table | np.ndarray, fitted: Table | None = None) -> Table:
     """Refuse a cell that is more than `LIMIT` spreads from its column's median.
+
+    A spike, and a column that is left out, may be anywhere.
 
     Parameters
     ----------
@@ -192,15 +374,18 @@ def require_in_range(rows: Table | np.ndarray, fitted: Table | None = None) -> T
         The table whose medians and spreads judge them. The default is their own.
     """
     table = read_rows(rows)
-    center, unit = (fitted or table).center, (fitted or table).unit
+    judge = fitted or table
+    center, unit = judge.center, judge.unit
     ends = extremes(table.values)
     with np.errstate(over="ignore", invalid="ignore"):
         reach = np.abs(ends - center).max(axis=0)
         for j in np.flatnonzero(reach > LIMIT * (unit if fitted else np.fmin(unit, 1))):
-            x = table.values[:, j]
+            if judge.schema[j].kind == "ignore":
+                continue
+            x = judge.schema[j].without_spike(table.values[:, j])
             spread = unit[j] if fitted else min(spread_of_the_rest(x, center[j]), unit[j])
             if len(far := np.flatnonzero(np.abs(x - center[j]) > LIMIT * spread)):
-                row = int(far[0]) if table.index is None else table.index[far[:1]].tolist()[0]
+                row = row_label(table.index, far[0])
                 raise ValueError(
                     f"Row {row!r} of column {table.columns[j]!r} holds {x[far[0]]:g}, which is "
                     f"more than {LIMIT:g} times the column's spread ({spread:.3g}) from its median "
@@ -215,148 +400,7 @@ def extremes(values: np.ndarray) -> np.ndarray:
     return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
 
 
-def column_names(data: Any) -> list[Hashable]:
-    """The names of a frame's columns, a dict's keys or a Series' name. An array has none."""
-    if (frame := _as_frame(data)) is not None:
-        return list(frame.columns)
-    return [] if getattr(data, "name", None) is None else [data.name]
-
-
-def _unwrapped(data: Any) -> Any:
-    """An xarray object as a pandas one, unless it is an array with no names on its last axis."""
-    if isinstance(data, xr.Dataset):
-        return data.reset_coords(drop=True).to_dataframe() if data.dims else dict(data.to_pandas())
-    if isinstance(data, xr.DataArray) and data.ndim in (1, 2) and data.dims[-1] in data.indexes:
-        return data.to_pandas()
-    return data
-
-
-def _in_kind(table: Table, data: Any) -> Table:
-    """The table that was read from `data`, answering in xarray if that was unwrapped."""
-    unwrapped = isinstance(data, xr.DataArray) and table.kind == "pandas"
-    return replace(table, kind="xarray") if unwrapped else table
-
-
-def _as_frame(data: Any) -> Any:
-    """A pandas or Narwhals frame, if `data` has several named columns."""
-    if isinstance(data := _unwrapped(data), pd.DataFrame):
-        return data
-    first = _unwrapped(data[0]) if isinstance(data, list | tuple) and data else None
-    if isinstance(first, Mapping | pd.Series) or hasattr(first, "_fields"):
-        return pd.DataFrame([_unwrapped(row) for row in data])
-    if isinstance(data, Mapping):
-        return pd.DataFrame(data if any(map(np.ndim, data.values())) else [data])
-    if isinstance(data, np.ndarray | np.void) and data.dtype.names:
-        return pd.DataFrame(np.atleast_1d(data))
-    frame = nw.from_native(data, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError("The table is a lazy frame. Call its collect() or compute() first.")
-    if isinstance(frame, nw.DataFrame):
-        return frame
-    batches = hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema")
-    return nw.from_arrow(data, backend="pyarrow") if batches else None
-
-
-def read_rows(data: Any) -> Table:
-    """Check and copy some rows, of which a column may be wholly missing."""
-    if isinstance(data, Table):
-        return data
-    if (frame := _as_frame(data)) is not None:
-        return _in_kind(_read_frame(frame, tuple(frame.columns)), data)
-    if isinstance(series := _unwrapped(data), pd.Series):
-        return _in_kind(replace(read_rows(series.to_frame()), flat=True), data)
-    if isinstance(series := nw.from_native(data, allow_series=True, pass_through=True), nw.Series):
-        return replace(read_rows(series.to_frame()), flat=True)
-    return _read_array(data)
-
-
-def _read_array(data: Any) -> Table:
-    if sparse.issparse(data):
-        raise TypeError("Sparse input is not supported. Pass table.toarray().")
-    if isinstance(data, str | os.PathLike):
-        raise TypeError("The table is a path or text. Read it first, say with pandas.read_csv.")
-    try:
-        array = np.asarray(data)
-    except ValueError as error:
-        raise ValueError("The rows differ in length. Mark missing cells with NaN.") from error
-    if array.ndim not in (1, 2):
-        raise ValueError(
-            f"The table has {array.ndim} dimensions and needs 1 or 2. Reshape it to "
-            "(rows, columns); for images, table.reshape(len(table), -1)."
-        )
-    flat = array.ndim == 1
-    array = array[:, None] if flat else array
-    columns = tuple(range(array.shape[1]))
-    if array.dtype.kind in "biuf":
-        values = np.array(array, dtype=float, order="C")
-    else:
-        values = _read_frame(pd.DataFrame(array), columns).values
-    if np.ma.isMaskedArray(data):
-        values[np.ma.getmaskarray(data).reshape(values.shape)] = np.nan
-    return _checked(Table(values, columns, flat=flat))
-
-
-def _read_frame(frame: Any, columns: tuple[Hashable, ...]) -> Table:
-    uses = Counter(map(str, frame.columns))
-    if repeated := list(dict.fromkeys(name for name in map(str, columns) if uses[name] > 1)):
-        raise ValueError(f"Column name {_listed(repeated)} is used twice. Rename or drop one.")
-    pandas = isinstance(frame, pd.DataFrame)
-    values = np.empty((len(frame), len(columns)))
-    refused = []
-    place = {str(column): position for position, column in enumerate(frame.columns)}
-    for position, column in enumerate(columns):
-        series = frame.iloc[:, place[str(column)]] if pandas else frame.get_column(str(column))
-        content = _pandas_content(series) if pandas else _narwhals_content(series)
-        if content != "numbers":
-            refused.append(f"{column!r} ({content})")
-        elif pandas:
-            values[:, position] = series.to_numpy(dtype=float, na_value=np.nan)
-        else:
-            values[:, position] = series.cast(nw.Float64).to_numpy()
-    if refused and len(frame):
-        more = f" and {len(refused) - 8} more" if len(refused) > 8 else ""
-        raise TypeError(
-            f"Only real numbers can be fitted, and column {', '.join(refused[:8])}{more} holds "
-            "something else. Drop it or convert it to numbers; table.select_dtypes('number') "
-            "keeps a pandas frame's numeric columns."
-        )
-    if pandas:
-        levels = tuple(frame.columns.names)
-        return _checked(Table(values, columns, frame.index.copy(), "pandas", level_names=levels))
-    return _checked(Table(values, columns, kind=frame.implementation.value))
-
-
-def _pandas_content(series: pd.Series) -> str:
-    if series.dtype.kind in "biuf" and not isinstance(series.dtype, pd.CategoricalDtype):
-        return "numbers"
-    content = pd.api.types.infer_dtype(series.dropna(), skipna=True)
-    if content in _NUMBERS:
-        return "numbers"
-    return {"string": "text", "mixed": "mixed types", "mixed-integer": "mixed types"}.get(
-        content, content
-    )
-
-
-def _narwhals_content(series: Any) -> str:
-    if series.dtype.is_numeric() or series.dtype == nw.Boolean or series.is_null().all():
-        return "numbers"
-    return "text" if series.dtype == nw.String else type(series.dtype).__name__.lower()
-
-
-def _checked(table: Table) -> Table:
-    if not len(table.values):
-        raise ValueError("The table has no rows. Check the filter or the file that made it.")
-    if not table.columns:
-        raise ValueError("The table has no columns. Pass at least one column of numbers.")
-    if infinite := _where(table.columns, np.isinf(table.values).any(axis=0)):
-        raise ValueError(
-            f"Column {_listed(infinite)} holds an infinite value. Replace it with NaN to treat "
-            "it as missing, or drop its row."
-        )
-    return table
-
-
-def _read_counts(counts: Any, table: Table) -> np.ndarray:
+def _read_counts(counts: Any, table: Table | Cells) -> np.ndarray:
     rows = len(table.values)
     rule = f"counts must be {rows} whole numbers, one a row, none negative and not all zero"
     try:
@@ -369,12 +413,3 @@ def _read_counts(counts: Any, table: Table) -> np.ndarray:
     if given.index is not None and table.index is not None and not given.index.equals(table.index):
         raise ValueError("counts and the table have different indexes. Use counts[table.index].")
     return x[:, 0].astype(np.int64)
-
-
-def _where(columns: Sequence[Hashable], chosen: np.ndarray) -> list[Hashable]:
-    return [columns[position] for position in np.flatnonzero(chosen).tolist()]
-
-
-def _listed(names: Sequence[Hashable]) -> str:
-    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return ", ".join(map(repr, names[:8])) + more

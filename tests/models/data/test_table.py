@@ -45,16 +45,13 @@ def test_the_users_table_is_copied():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (pd.DataFrame({"a": [1, 2], "b": ["1", "2"]}), r"'b' \(text\)"),
-        (pd.DataFrame({"a": pd.Categorical([1, 2])}), r"'a' \(categorical\)"),
-        (pd.DataFrame({"a": pd.to_datetime(["2020", "2021"])}), r"'a' \(datetime"),
-        (pd.DataFrame({"a": [1, "?"]}), "mixed types"),
-        (pl.DataFrame({"a": ["x"]}), r"'a' \(text\)"),
-        (pl.DataFrame({"a": [datetime.date(2020, 1, 1)]}), r"'a' \(date\)"),
+        (pd.DataFrame({"a": pd.to_datetime(["2020", "2021"])}), "'a' holds .* a date"),
+        (pd.DataFrame({"a": [1, "?"]}), r"'a' holds '\?', which is not a number"),
+        (pd.DataFrame({"a": [[1], [2]]}), "'a' holds lists"),
+        (pl.DataFrame({"a": [datetime.date(2020, 1, 1)]}), "'a' holds .* a date"),
         (pl.DataFrame({"a": [1]}).lazy(), "collect"),
         (pl.DataFrame({"a": [1, 2], "b": [None, None]}), "'b' has no values"),
         (np.array([1j, 2]), "complex"),
-        (np.array(["1", "2"]), "text"),
         (np.array([[1, np.inf]]), "1 holds an infinite"),
         (np.empty((0, 2)), "no rows"),
         (pd.DataFrame(columns=["a"]), "no rows"),
@@ -196,10 +193,13 @@ def test_a_cell_past_the_limit_is_refused_by_row_and_column(value, others):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_code_that_fills_a_third_of_a_column_is_refused():
-    for codes in ([9.97e36] * 100, [1.7e308, -1.7e308] * 50):
-        with pytest.raises(ValueError, match="Row 200 of column 0"):
-            read_table(np.r_[NOISE, codes])
+def test_a_code_that_fills_a_third_of_a_column_is_a_spike_and_a_second_is_refused():
+    table, clean = read_table(np.r_[NOISE, [9.97e36] * 100]), read_table(NOISE)
+    assert table.schema[0].spike == 9.97e36
+    assert (table.center, table.unit) == (clean.center, clean.unit)
+    assert table.match([9.97e36]).values == 9.97e36
+    with pytest.raises(ValueError, match="Row 200 of column 0"):
+        read_table(np.r_[NOISE, [1.7e308, -1.7e308] * 50])
 
 
 @pytest.mark.parametrize("scale", [1e-100, 1, 1e100])
