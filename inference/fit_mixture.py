@@ -1,7 +1,6 @@
 """From a table to a mixture fit, in one call."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -33,7 +32,7 @@ def fit_mixture(
     covariance: str = "full",
     family: str = "normal",
     prior: str | ComponentPrior = "conjugate",
-    columns: Mapping[Any, Family] | None = None,
+    columns: Mapping[Any, str | Family] | None = None,
     counts: Any = None,
     resolution: Any = None,
     max_components: int | None = None,
@@ -53,7 +52,7 @@ def fit_mixture(
     Parameters
     ----------
     table : array or frame
-        Rows x columns of numbers; NaN is a missing cell. One dimension means one column.
+        Rows x columns of numbers or labels; NaN is a missing cell. One dimension means one column.
     components : int, optional
         The number of components, each of which is then a cluster. By default it is inferred.
     weights, covariance, family, prior, columns, counts, resolution
@@ -85,10 +84,10 @@ def fit_mixture(
     where = cores, random_seed, progressbar, mp_ctx, client
     sampling, loss = Sampling(draws, tune, chains, *where, target_accept), Loss(loss).value
     weight_prior, slots = choose_weights(components, weights, max_components)
-    rows, shards, sampling = open_table(table, sampling, counts)
+    rows, shards, sampling = open_table(table, sampling, counts, columns, resolution)
     sampling, threads = sampling.share_cores(rows.values.size)
     options = {"family": family, "covariance": covariance, "prior": prior}
-    single = mixture_spec(rows, columns, resolution, options)
+    single = mixture_spec(rows, columns, options)
     thinning(single, 1, chains, draws)  # which refuses at once what cannot be stored
 
     def run(most: int, may_grow: bool) -> tuple[MixtureSpec, Any, Any]:
@@ -100,7 +99,7 @@ def fit_mixture(
         else:
             model = spec.build(rows)
             step = MixtureGibbs(model=model)
-            step.chain = new_chain(replace(step.chain.spec, spreading=spec.spreading), how)
+            step.chain = new_chain(step.chain.spec, how)
             chain = ChainWithNuts(model, step, target_accept)
         return spec, *run_chains(chain, sampling)
 

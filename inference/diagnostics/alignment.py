@@ -116,7 +116,7 @@ def align_mixture(
     array([[[0. , 9. ],
             [0.1, 9.1]]])
     """
-    table = read_table(data)
+    table = read_table(data, resolution=0)
     arrays = [np.asarray(array, dtype=float) for array in (weights, means, covariances)]
     weights = arrays[0]
     family, parts = Gaussian.of_covariances(weights.shape, len(table.columns), *arrays[1:])
@@ -167,8 +167,8 @@ def find_clusters(
         families, centers = [each.family for each in densities.kernels], probes.mean(axis=1)
 
         def nearest(members: np.ndarray) -> np.ndarray:
-            rows = draw_rows(families, rng, members, draws.parts)
-            return cdist(rows / table.unit, centers / table.unit).argmin(axis=1)
+            rows = draw_rows(families, len(table.columns), rng, members, draws.parts)
+            return cdist(*((x / table.unit)[:, table.modelled] for x in (rows, centers))).argmin(1)
 
         links = _pool(densities.parts(np.flatnonzero(draws.parts["held"])), probes, shares, nearest)
     if len(absent := np.flatnonzero(labels < 0)):

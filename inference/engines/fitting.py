@@ -18,11 +18,11 @@ from .options import Sampling
 
 
 def open_table(
-    table: Any, sampling: Sampling, counts: Any = None
+    table: Any, sampling: Sampling, counts: Any = None, columns: Any = None, resolution: Any = None
 ) -> tuple[Table, Shards | None, Sampling]:
     """The rows to build the Spec on; the shards, if they are a sample of those; and how to run."""
     if not is_distributed(table):
-        return read_table(table, counts), None, sampling
+        return read_table(table, counts, columns, resolution), None, sampling
     if counts is not None:
         raise ValueError("counts cannot go with a Dask collection. Fit the short table here.")
     shards = Shards(table, sampling.client)

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ...models.families.base import Family
-from ..draws import Draws, log_mean_exp, runs
+from ..draws import Arrays, Draws, log_mean_exp, runs
 from ..numerics.pinning import pin
 from ..numerics.simd import WIDTH, aligned_zeros
 from . import loops
-from .families.base import Kernel, kernel_for
-from .rows import order_by_gaps, untile
+from .families.base import Kernel, Wanted, kernel_for
+from .rows import untile
 from .state import Listing, Scorer, new_scorer
 
 _ROWS = 4096  # at a time: they stay in cache for every draw, and pay for inverting its factors
@@ -37,6 +37,7 @@ class Densities(NamedTuple):
     listing: Listing
     kernels: list[Kernel[Any]]
     stored: list[Any]
+    components: Arrays  # as they were given
 
     @classmethod
     def of(cls, families: Sequence[Family], draws: Draws, values: np.ndarray) -> Self:
@@ -46,7 +47,8 @@ class Densities(NamedTuple):
         listing = Listing(draws.starts.astype(np.int64), np.arange(len(log_weights)), log_weights)
         some = values[:: len(values) // 1000 + 1]
         kernels = [kernel_for(family, family.cells(some)) for family in families]
-        return cls(listing, kernels, [each.store(each.family.own(draws.parts)) for each in kernels])
+        stored = [each.store(each.family.own(draws.parts)) for each in kernels]
+        return cls(listing, kernels, stored, draws.parts)
 
     @property
     def length(self) -> int:
@@ -117,13 +119,20 @@ class Densities(NamedTuple):
 
     def fill(self, values: np.ndarray) -> np.ndarray:
         """The rows with each gap's typical value in it."""
-        result, gapped = values.copy(), np.flatnonzero(np.isnan(values).any(axis=1))
+        result = self.means(values)
+        for kernel in self.kernels:
+            kernel.family.amend(values, result, self)
+        return result
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """As `fill`, before any spike is allowed for. An infinite cell is filled too."""
+        result, gapped = values.copy(), np.flatnonzero(~np.isfinite(values).all(axis=1))
         for batch in self._batches(values[gapped]):
             loops.add_gaps(batch.scorer, self.listing, batch.tiles)
             for kernel, density in zip(self.kernels, batch.densities, strict=True):
                 at = np.ix_(gapped[batch.places], kernel.family.columns)
                 filled = kernel.fill(density, self.length)
-                result[at] = np.where(np.isnan(values[at]), filled, values[at])
+                result[at] = np.where(np.isfinite(result[at]), result[at], filled)
         return result
 
     def draw_gaps(self, values: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -131,7 +140,7 @@ class Densities(NamedTuple):
         used, missing = min(n, self.length, _MOST_DRAWS_OF_GAPS), np.isnan(values)
         chosen, repeats = rng.choice(self.length, used, replace=False), -(-n // used)
         numbers = missing.cumsum().reshape(values.shape) - 1
-        result = np.empty((numbers[-1, -1] + 1, used * repeats))
+        result = np.full((numbers[-1, -1] + 1, used * repeats), np.nan)
         for batch in self._batches(values):
             places = [np.ix_(batch.places, kernel.family.columns) for kernel in self.kernels]
             gaps = [numbers[at][missing[at]] for at in places]
@@ -139,10 +148,12 @@ class Densities(NamedTuple):
             for first in range(0, used, step):
                 some = self.take(chosen[first : first + step])
                 labels, span = some._draw_labels(batch, repeats, rng), first * repeats
-                for kernel, density, own in zip(self.kernels, batch.densities, gaps, strict=True):
+                for i, (kernel, own) in enumerate(zip(self.kernels, gaps, strict=True)):
                     if len(own):
-                        drawn = kernel.draw_gaps(density, some.listing, labels, rng)
-                        result[own, span : span + len(drawn)] = drawn.T
+                        wanted = Wanted(missing[places[i]], some.listing, labels, self.components)
+                        drawn = kernel.draw_gaps(batch.densities[i], wanted, rng).T
+                        at = own, slice(span, span + drawn.shape[1])
+                        result[at] = np.where(np.isnan(drawn), result[at], drawn) if i else drawn
         return result[:, :n].T
 
     def _log_likelihoods(self, batch: _Batch) -> np.ndarray:
@@ -159,7 +170,7 @@ class Densities(NamedTuple):
     def _arrange(self, values: np.ndarray, order: np.ndarray, start: int = 0) -> _Batch:
         capacity = int(self.sizes.max())
         densities = [
-            kernel.density(kernel.lay_out(kernel.family.cells(values), order), stored, capacity)
+            kernel.density(kernel.family.cells(values), order, stored, capacity)
             for kernel, stored in zip(self.kernels, self.stored, strict=True)
         ]
         return _Batch(start + order, densities, pin(new_scorer(map(pin, densities), capacity)))
@@ -167,4 +178,5 @@ class Densities(NamedTuple):
     def _batches(self, values: np.ndarray) -> Iterator[_Batch]:
         for start in range(0, len(values), _ROWS):
             part = values[start : start + _ROWS]
-            yield self._arrange(part, order_by_gaps(self.kernels[0].family.cells(part)), start)
+            order = self.kernels[0].order(self.kernels[0].family.cells(part))
+            yield self._arrange(part, order, start)

@@ -12,9 +12,8 @@ def gap_patterns(missing: Array) -> Array:
     return np.unique(keys.view(f"V{keys.shape[1]}").ravel(), return_inverse=True)[1]
 
 
-def order_by_gaps(cells: Array) -> Array:
+def order_by_gaps(missing: Array) -> Array:
     """Rows by their number of gaps, so that a tile's lanes have equal work, and then by pattern."""
-    missing = np.isnan(cells)
     gapped = missing.any(axis=1)
     by_gaps = np.lexsort((gap_patterns(missing[gapped]), missing[gapped].sum(axis=1)))
     return np.r_[np.flatnonzero(~gapped), np.flatnonzero(gapped)[by_gaps]]

@@ -67,7 +67,8 @@ class MixtureSampler:
         self.log_likelihood = math.nan
         self.overflowed = False
         self.counted = len(membership.copies) > 0
-        self.latent = any(block.latent for block in blocks)
+        self.latent = any(block.latent for block in blocks)  # as of the last sweep
+        self._asks = any(block.asks for block in blocks)
         self.costs = Costs(*np.sum([block.costs for block in blocks], axis=0).tolist())
         self._latent_is_stale = False
         self._sweeps = 0
@@ -113,7 +114,8 @@ class MixtureSampler:
                 question = block.ask(rng)
                 block.decide(rng, question, block.draw_latent(stream, self.size, question))
                 block.finish_latent(rng)
-            rebuild(self.product)
+            if self.latent:
+                rebuild(self.product)
             self._latent_is_stale = False
 
     def update(
@@ -181,6 +183,7 @@ class MixtureSampler:
         """A sweep, however many clusters it makes."""
         key, tiles = begin_sweep(self.scorer, stream, self.size), len(self.membership.changed)
         self._sweeps += 1
+        self.latent = True in [block.latent for block in self.blocks]
         if self.counted:
             divide_copies(self.product, self.scorer, stream, self.size)
         elif self.threads == 1:
@@ -190,7 +193,7 @@ class MixtureSampler:
         inexact = self.counted or move_rows(self.product, self.latent)
         if inexact or self._sweeps % _REBUILD_EVERY == 0:
             rebuild(self.product)
-        self._latent_is_stale = self.latent
+        self._latent_is_stale = self.latent or self._asks
         self.log_likelihood = total_log_likelihood(self.product)
 
     def _propose(self, key: int, first: int, last: int) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 from ...models.memory import require_memory
 from ...models.mixture.spec import MixtureSpec
 from .families.base import Block, Kernel, kernel_for
-from .rows import order_by_gaps
 from .state import Membership, new_membership
 
 # A counted row costs as much as this many plain ones, which matters from this many rows.
@@ -35,7 +34,9 @@ class LaidOut:
     ) -> None:
         self.kernels, self.values, self.copies = kernels, values, copies
         self.total = len(values) if copies is None else int(copies.sum())
-        self.sources = self.order = order_by_gaps(kernels[0].family.cells(values)).astype(np.uint32)
+        self.sources = self.order = (
+            kernels[0].order(kernels[0].family.cells(values)).astype(np.uint32)
+        )
         self.rows = [each.lay_out(each.family.cells(values), self.order) for each in kernels]
 
     @classmethod

@@ -103,3 +103,9 @@ def draw_gamma_above(rng: np.random.Generator, shape: float, lower: float) -> fl
 def accept(rng: np.random.Generator, log_ratio: float) -> bool:
     """The Metropolis-Hastings decision. A NaN ratio is rejected."""
     return math.log(1.0 - rng.random()) < log_ratio
+
+
+@lean
+def draw_step(rng: np.random.Generator) -> float:
+    """A random walk's step, of a length from about 0.05 to 2, so that none need be tuned."""
+    return 2.0 * math.exp(-3.7 * rng.random() ** 2) * rng.standard_normal()

@@ -107,6 +107,21 @@ def reverse_cholesky(matrix: Array) -> None:
 
 
 @lean
+def add_noise(lower: Array, at: int, sd: float, room: Array) -> None:
+    """Add sd² to one diagonal entry of LLᵀ, by rotations of L, which keep a narrow direction."""
+    size = len(lower) if lower.shape[1] > 1 else at + 1
+    for j in range(at, size):
+        room[j] = sd * (j == at)
+    for j in range(at, size):
+        own = diagonal_at(lower, j)
+        length = math.hypot(lower[j, own], room[j])
+        cosine, sine, lower[j, own] = lower[j, own] / length, room[j] / length, length
+        for i in range(j + 1, size):
+            entry = lower[i, j]
+            lower[i, j], room[i] = cosine * entry + sine * room[i], cosine * room[i] - sine * entry
+
+
+@lean
 def _pivot(entry: float, explained: float) -> float:
     """A factor's diagonal entry. Below 1e-15 of `entry`, the difference is rounding error."""
     return math.sqrt(max(entry - explained, 1e-15 * entry))

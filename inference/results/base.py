@@ -19,7 +19,7 @@ from ...models.spec import Spec
 from ..diagnostics.convergence import Convergence
 from ..diagnostics.loo import leave_one_out
 from . import storage
-from .notes import Note
+from .notes import Note, remarks_on
 from .plain_data import decode, encode
 from .predictive import Predictive
 
@@ -127,6 +127,11 @@ class Fit(Predictive):
         return self.source.build(self.table) if isinstance(self.source, Spec) else self.source
 
     @property
+    def columns(self) -> pd.DataFrame:
+        """How each column was read: its `kind`, and a `note` on what was decided."""
+        return self.table.describe()
+
+    @property
     def notes(self) -> tuple[Note, ...]:
         """What happened during the fit that its user should know: sentences, each with a `kind`."""
         stored = json.loads(self.idata.attrs["thali_notes"])
@@ -150,7 +155,8 @@ class Fit(Predictive):
     def summary(self) -> Summary:
         """What was found, and one sentence more if the chains have not converged."""
         fault = () if self.converged else (f"Not converged. {self.convergence.message}",)
-        return Summary(self._headline(), self._summary_table(), (*fault, *self.notes))
+        remarks = *fault, *remarks_on(self.table), *self.notes
+        return Summary(self._headline(), self._summary_table(), remarks)
 
     def plot(self, **options: Any) -> Any:
         """Draw a one-page overview, and return its axes."""

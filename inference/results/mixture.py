@@ -103,11 +103,14 @@ class MixtureFit(Fit, MixturePredictive):
 
     @property
     def means(self) -> np.ndarray:
-        """The clusters' posterior mean centres, (cluster, column)."""
-        result = np.empty((len(self.weights), len(self.table.columns)))
+        """The clusters' posterior mean centres, (cluster, column).
+
+        A column of labels has the mean of its codes, or NaN if it has over two in no order.
+        """
+        result = np.full((len(self.weights), len(self.table.columns)), np.nan)
         for family in self.families:
-            result[:, family.columns] = family.centers(self._idata["posterior"])
-        return result
+            family.place_centers(self._idata["posterior"], result)
+        return self.table.restore(result)
 
     @property
     def covariances(self) -> np.ndarray:
@@ -120,7 +123,14 @@ class MixtureFit(Fit, MixturePredictive):
         result = np.zeros((count, columns, columns))
         for family in self.families:
             place = np.ix_(range(count), family.columns, family.columns)
-            result[place] = family.covariances(self._idata["posterior"])
+            own = family.covariances(self._idata["posterior"])
+            result[place] = np.where(result[place] == 0, own, result[place])
+        for j, column in enumerate(self.table.schema):
+            if column.kind == "ignore":
+                unknown = 0.0 if column.terms or len(column.support) == 1 else np.nan
+                result[:, j] = sum(weight * result[:, k] for k, weight in column.terms)
+                result[..., j] = sum(weight * result[..., k] for k, weight in column.terms)
+                result[:, j, j] += unknown
         return result
 
     def predict_proba(self, rows: Any = None) -> Any:
@@ -236,8 +246,12 @@ class MixtureFit(Fit, MixturePredictive):
     def _summary_table(self) -> pd.DataFrame:
         weights = self._idata["posterior"]["weights"].values
         sizes = {"rows": self._sizes, "weight": self.weights, "weight sd": weights.std(axis=(0, 1))}
-        means = pd.DataFrame(self.means, columns=[f"mean {name}" for name in self.table.names])
-        return pd.DataFrame(sizes).join(means).rename_axis("cluster")
+        means, names = self.means, self.table.names
+        shown = {j: (f"mean {names[j]}", means[:, j]) for j in self.table.modelled}
+        for family in self.families:
+            labels = family.labels(self._idata["posterior"])
+            shown |= {j: (f"usual {names[j]}", each) for j, each in labels.items()}
+        return pd.DataFrame(sizes | dict(shown.values())).rename_axis("cluster")
 
 
 def _counted(number: int, noun: str) -> str:

@@ -76,7 +76,8 @@ def probabilities(densities: Densities, links: Links, values: np.ndarray) -> np.
 
 
 def cluster_sizes(table: Table, labels: np.ndarray, count: int) -> np.ndarray:
-    rows = ~np.isnan(table.values).all(axis=1) * (1 if table.counts is None else table.counts)
+    empty = np.isnan(table.values)[:, table.modelled].all(axis=1)
+    rows = ~empty * (1 if table.counts is None else table.counts)
     return np.bincount(labels, rows, count).astype(int)
 
 
@@ -110,8 +111,7 @@ def _posterior(
         described = family.describe(family.own(draws.parts), pooling, count)
         for name, (dims, values) in family.named(described).items():
             variables[name] = (*_SAMPLE, *dims), values.reshape(*shape, *values.shape[1:])
-            names = [table.names[column] for column in family.columns]
-            coords |= {dim: names for dim in dims if dim.startswith(family.dim)}
+            coords |= {dim: x for dim, x in family.coords(table.names).items() if dim in dims}
     occupied = np.add.reduceat(held > 0, draws.starts[:-1], dtype=int).reshape(shape)
     for name, values in {"n_clusters": occupied, **draws.whole}.items():
         if name not in ("loglik", "capped") and not name.startswith(STATISTIC):

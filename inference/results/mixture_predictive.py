@@ -98,7 +98,7 @@ class MixturePredictive(Predictive):
     def _simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
         weights = self.draws.parts["weights"]
         which = rng.choice(len(weights), n, p=weights / weights.sum())
-        return draw_rows(self.families, rng, which, self.draws.parts)
+        return draw_rows(self.families, len(self.table.columns), rng, which, self.draws.parts)
 
     def _fill_mean(self, rows: Table, which: np.ndarray) -> np.ndarray:
         return self._densities.fill(rows.values[which])

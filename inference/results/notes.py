@@ -2,8 +2,12 @@
 
 from typing import Self
 
+from ...models.data.table import Table
+
 # The kinds that make an answer less than it seems, and so are also raised as warnings.
 WARNED = frozenset({"cap", "bound", "interrupted"})
+_READ_AS = {"category": "Categories", "ordinal": "Ordinal", "count": "Counts"}
+_NAMED = 6  # columns in a remark
 
 
 class Note(str):
@@ -16,3 +20,19 @@ class Note(str):
         note = super().__new__(cls, text)
         note.kind = kind
         return note
+
+
+def remarks_on(table: Table) -> list[str]:
+    """How the columns were read, unless all are plain measurements."""
+    read: dict[str, list[str]] = {}
+    for name, column in zip(table.names, table.schema, strict=True):
+        if column.kind in _READ_AS:
+            read.setdefault(_READ_AS[column.kind], []).append(str(name))
+        elif column.note:
+            how = "Left out" if column.kind == "ignore" else "Measured"
+            read.setdefault(how, []).append(f"{name} ({column.note})")
+    remarks = []
+    for how, names in read.items():
+        more = f", and {len(names) - _NAMED} more in fit.columns" if len(names) > _NAMED else ""
+        remarks.append(f"{how}: {', '.join(names[:_NAMED])}{more}.")
+    return remarks

@@ -30,13 +30,13 @@ class Predictive(ABC):
         return new.per_row(self._log_density(new.values), "log_density")
 
     def impute(self, rows: Any = None) -> Any:
-        """The table with each gap filled by its posterior mean."""
+        """The table with each gap filled by its posterior mean; a category's, by its mode."""
         new = self._rows(rows)
         filled = new.values.copy()
         for which in _blocks_with_gaps(new, 0):
             block = filled[which]
             filled[which] = np.where(np.isnan(block), self._fill_mean(new, which), block)
-        return new.like(filled)
+        return new.like(self.table.restore(filled, new.values))
 
     def impute_interval(
         self, rows: Any = None, prob: float = 0.9, random_seed: Seed = 0
@@ -49,7 +49,7 @@ class Predictive(ABC):
         new, rng = self._rows(rows), np.random.default_rng(random_seed)
         ends = np.repeat(new.values[None], 2, axis=0)
         for which in _blocks_with_gaps(new, _INTERVAL_DRAWS):
-            draws = self._fill_draws(new, which, _INTERVAL_DRAWS, rng)
+            draws = self._draws(new, which, _INTERVAL_DRAWS, rng)
             row, column = np.nonzero(np.isnan(new.values[which]))
             ends[:, which[row], column] = _quantiles(draws, levels)
         return new.like(ends[0]), new.like(ends[1])
@@ -63,14 +63,29 @@ class Predictive(ABC):
         tables = np.repeat(new.values[None], n, axis=0)
         if len(which := np.flatnonzero(np.isnan(new.values).any(axis=1))):
             # All rows at once, so that each table rests on one draw of the parameters.
-            tables[:, np.isnan(new.values)] = self._fill_draws(new, which, n, rng)
+            tables[:, np.isnan(new.values)] = self._draws(new, which, n, rng)
         return [new.like(values) for values in tables]
 
     def simulate(self, n: int, random_seed: Seed = None) -> Any:
         """`n` new rows from the posterior predictive distribution."""
         size = 24 * whole_number("n", n) * len(self.table.columns)
         require_memory(size, f"Simulating {n:,} rows", "Lower n.")
-        return self.table.new_rows(self._simulate(n, np.random.default_rng(random_seed)))
+        rows = self._simulate(n, np.random.default_rng(random_seed))
+        return self.table.new_rows(self.table.restore(self.table.observe(rows)))
+
+    def _draws(self, new: Table, which: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+        """As `_fill_draws`, of values that the columns could hold."""
+        draws, given = self._fill_draws(new, which, n, rng), new.values[which]
+        row, column = np.nonzero(np.isnan(given))
+        for j, kind in enumerate(self.table.schema):
+            if kind.step:
+                draws[:, column == j] = kind.recorded(draws[:, column == j])
+        if len(self.table.modelled) < given.shape[1]:
+            for part in np.array_split(draws, -(-n * given.size // _BLOCK)):
+                whole = np.repeat(given[None], len(part), axis=0)
+                whole[:, row, column] = part
+                part[:] = self.table.restore(whole, given)[:, row, column]
+        return draws
 
     def _rows(self, rows: Any) -> Table:
         return self.table if rows is None else self.table.match(rows)

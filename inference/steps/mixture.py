@@ -91,7 +91,11 @@ class MixtureGibbs(ChainStep):
 
     def new_chain(self, spec: MixtureSpec) -> MixtureChain:
         chain = MixtureChain(spec, self.options)
-        require_in_range(chain.table.values)
+        plain = [j for family in spec.families if not family.kinds for j in family.columns]
+        values = chain.table.values
+        if len(plain) < values.shape[1]:
+            values = np.where(np.isin(range(values.shape[1]), plain), values, np.nan)
+        require_in_range(values)
         return chain
 
     @staticmethod

@@ -117,7 +117,7 @@ def observed_table(model: pm.Model, rv: Any) -> Table:
     if as_built(model, rv):
         return rv.tag.table
     names = model.coords.get(model.named_vars_to_dims.get(rv.name, (None,))[-1])
-    table = read_table(evaluate(model.rvs_to_values[rv]))
+    table = read_table(evaluate(model.rvs_to_values[rv]), resolution=0)
     return replace(table, columns=tuple(names)) if names else table
 
 

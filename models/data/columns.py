@@ -1,10 +1,12 @@
 """What one column of a table is: its kind, and the values that it can hold."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+
+from ..part import Part
 
 KINDS = ("continuous", "count", "ordinal", "category", "ignore")
 
@@ -14,22 +16,31 @@ class Transform(NamedTuple):
 
     forward: Callable[[np.ndarray], np.ndarray]
     inverse: Callable[[np.ndarray], np.ndarray]
+    # The function is the integral over t of this, times 1 - exp(-nt).
+    density: Callable[[np.ndarray], np.ndarray] | None = None
+
+
+def _logarithm(base: float) -> Transform:
+    unit = np.log(base)
+    return Transform(
+        lambda n: np.log1p(n) / unit, lambda x: np.expm1(x * unit), lambda t: np.exp(-t) / t / unit
+    )
 
 
 # log(n) needs no entry: it takes the same values as log(n + 1), of counts that are one less.
 TRANSFORMS = {
-    "n": Transform(np.positive, np.positive),
-    "log(n + 1)": Transform(np.log1p, np.expm1),
-    "log2(n + 1)": Transform(lambda n: np.log2(n + 1), lambda x: np.exp2(x) - 1),
-    "log10(n + 1)": Transform(lambda n: np.log10(n + 1), lambda x: 10**x - 1),
-    "sqrt(n)": Transform(np.sqrt, lambda x: x * np.abs(x)),
+    "n": Transform(lambda n: n, lambda x: x),
+    "log(n + 1)": _logarithm(np.e),
+    "log2(n + 1)": _logarithm(2),
+    "log10(n + 1)": _logarithm(10),
+    "sqrt(n)": Transform(np.sqrt, lambda x: x * abs(x), lambda t: (4 * np.pi * t**3) ** -0.5),
 }
 _SINGLE_PRECISION = 2 * float(np.finfo(np.float32).eps)
 _MOST_DECIMALS = 6  # single precision hides any more
 
 
 @dataclass(frozen=True)
-class Column:
+class Column(Part):
     """How a column is modelled. Every number here is on the scale of `Table.values`.
 
     Attributes
@@ -52,6 +63,8 @@ class Column:
         A cell at such a limit stands for any value beyond it.
     spike : float or None
         One value that is too common, or too far out, to be a measurement like the rest.
+    coded : bool
+        Whether the spike is a code for no data, and so no part of a mean.
     terms, intercept
         A column that others determine is `intercept` plus the sum of weight times value over
         `terms`, which are pairs of a column's position and its weight.
@@ -73,8 +86,21 @@ class Column:
     floor: float | None = None
     ceiling: float | None = None
     spike: float | None = None
+    coded: bool = False
     terms: tuple[tuple[int, float], ...] = ()
     intercept: float = 0.0
+
+    @property
+    def exact(self) -> bool:
+        """Whether every cell of a continuous column is its true value."""
+        return not self.binned and self.floor is self.ceiling is self.spike is None
+
+    def without_rounding(self) -> "Column":
+        """As if its cells were exact. A censored one still starts where its interval does."""
+        half = self.step / 2 if self.binned else 0.0
+        floor = None if self.floor is None else self.floor + half
+        ceiling = None if self.ceiling is None else self.ceiling - half
+        return replace(self, binned=False, floor=floor, ceiling=ceiling)
 
     def to_counts(self, values: np.ndarray) -> np.ndarray:
         """The whole numbers that a count column's values stand for, as floats. NaN stays NaN."""
@@ -114,6 +140,10 @@ class Column:
             latent = self.anchor + (steps / (1 / self.step) if self.step < 1 else steps * self.step)
         return self._clip(latent)
 
+    def recorded(self, values: np.ndarray) -> np.ndarray:
+        """`observe`, for values among which the spike may be."""
+        return np.where(values == self.spike, values, self.observe(values))
+
     @np.errstate(over="ignore", invalid="ignore", divide="ignore")
     def possible(self, values: np.ndarray) -> np.ndarray:
         """Whether the column's kind allows each value. A gap is not a value."""
@@ -132,6 +162,12 @@ class Column:
         if self.floor is None and self.ceiling is None:
             return values
         return np.clip(values, self.floor, self.ceiling)
+
+
+def limits(columns: Sequence[Column]) -> np.ndarray:
+    """Four rows: the steps of the binned columns, the floors, the ceilings and the spikes."""
+    found = np.array([[x.step * x.binned, x.floor, x.ceiling, x.spike] for x in columns], float)
+    return np.where(np.isnan(found), [0, -np.inf, np.inf, np.inf], found).T
 
 
 def rounding_error(values: np.ndarray) -> np.ndarray:

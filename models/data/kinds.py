@@ -133,7 +133,8 @@ def continuous(
             notes.append(f"piled at its {name}, {number(limit)}")
     if piles.spike is not None:
         notes.append(f"{number(piles.spike)} is a spike")
-    return Column(note="; ".join(notes), step=step, anchor=anchor, binned=binned, **piles._asdict())
+    grid: Any = {"step": step, "anchor": anchor, "binned": binned, "coded": bool(code)}
+    return Column(note="; ".join(notes), **grid, **piles._asdict())
 
 
 def _thin_ends(tally: Tally) -> np.ndarray:

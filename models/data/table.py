@@ -126,6 +126,13 @@ class Table:
         values = self.values.take(positions, axis=1)
         return replace(self, values=values, columns=columns, schema=tuple(schema))
 
+    def observe(self, rows: np.ndarray) -> np.ndarray:
+        """Put simulated rows on their columns' grids, in place."""
+        for j, column in enumerate(self.schema):
+            if column.step:
+                rows[..., j] = column.recorded(rows[..., j])
+        return rows
+
     def restore(self, filled: np.ndarray, given: np.ndarray | None = None) -> np.ndarray:
         """Whole rows (..., rows, columns), with the left-out columns put in beside the modelled.
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from ..data.columns import Column
 from ..part import Part
 from ..spec import Matcher
 
@@ -28,6 +29,8 @@ class Family(Part):
     ----------
     columns : tuple of int
         Its positions in the table.
+    kinds : tuple of Column
+        What the table says of each, if the family needs that.
     prefix : str
         What precedes the names of its variables, to tell them from another family's.
     dim : str
@@ -35,6 +38,7 @@ class Family(Part):
     """
 
     columns: tuple[int, ...] = ()
+    kinds: tuple[Column, ...] = ()
     prefix: str = ""
     dim: str = "measure"
 
@@ -79,12 +83,21 @@ class Family(Part):
 
     @abstractmethod
     def draw_rows(self, rng: np.random.Generator, which: np.ndarray, parts: Arrays) -> np.ndarray:
-        """A row from each of the components `which`."""
+        """A row from each of the components `which`. NaN leaves a cell to another family."""
 
     def marginal(self, kept: np.ndarray, parts: Arrays) -> tuple[Self, Arrays]:
         """The family and the parameters of some of its columns, by their places in `columns`."""
         columns = tuple(np.take(self.columns, kept).tolist())
-        return replace(self, columns=columns), {name: x[:, kept] for name, x in parts.items()}
+        kinds = tuple(self.kinds[j] for j in kept) if self.kinds else ()
+        own = {name: x[:, kept] for name, x in parts.items()}
+        return replace(self, columns=columns, kinds=kinds), own
+
+    def amend(self, values: np.ndarray, filled: np.ndarray, densities: Any) -> None:
+        """Change what another family has imputed in the same columns, if it shares any."""
+
+    def coords(self, names: list[Any]) -> dict[str, Any]:
+        """The labels along its dimensions, given the names of all the table's columns."""
+        return {self.dim: [names[j] for j in self.columns]}
 
     @abstractmethod
     def describe(self, parts: Arrays, pooling: sparse.csr_array, count: int) -> Described:
@@ -97,6 +110,14 @@ class Family(Part):
     def centers(self, posterior: Any) -> np.ndarray:
         """(cluster, column): where each cluster lies, from what it has described."""
 
+    def place_centers(self, posterior: Any, result: np.ndarray) -> None:
+        """Put them among those of all the table's columns."""
+        result[:, self.columns] = self.centers(posterior)
+
+    def labels(self, posterior: Any) -> dict[int, list[str]]:
+        """For each of its columns that holds labels, a few words on each cluster."""
+        return {}
+
     @abstractmethod
     def covariances(self, posterior: Any) -> np.ndarray:
         """(cluster, column, column): how each cluster spreads."""
@@ -104,3 +125,8 @@ class Family(Part):
     def contour(self, prob: float, parts: Arrays) -> float:
         """The squared distance, under `covariances`, that holds `prob` of a cluster in a plane."""
         return -2 * np.log1p(-prob)
+
+
+def diagonal(variances: np.ndarray) -> np.ndarray:
+    """Covariances (cluster, column, column) of independent columns."""
+    return np.where(np.eye(variances.shape[1]), variances[..., None], 0.0)

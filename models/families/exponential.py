@@ -16,7 +16,7 @@ from scipy import sparse
 
 from ..core import UnsupportedModelError, claim
 from ..spec import Matcher
-from .base import Arrays, Described, Family
+from .base import Arrays, Described, Family, diagonal
 
 _SIMULATED = 2000  # cells of a cluster, to measure its spread
 
@@ -137,7 +137,7 @@ class ExponentialFamily(Family):
         rng, parts = np.random.default_rng(0), self._stacked(posterior)
         which = rng.integers(posterior.sizes["chain"] * posterior.sizes["draw"], size=_SIMULATED)
         variances = np.mean((self.draw_rows(rng, which, parts) - self.centers(posterior)) ** 2, 0)
-        return variances[..., None] * np.eye(len(self.columns))
+        return diagonal(variances)
 
     def _stacked(self, posterior: Any) -> dict[str, np.ndarray]:
         return {name: np.concatenate(x.values) for name, x in self.own(posterior).items()}

@@ -32,12 +32,13 @@ def as_weights(weights: Any) -> Any:
 
 
 def draw_rows(
-    families: Sequence[Family], rng: np.random.Generator, which: np.ndarray, parts: Arrays
+    families: Sequence[Family], width: int, rng: Any, which: np.ndarray, parts: Arrays
 ) -> np.ndarray:
-    """A whole row from each of the components `which`."""
-    rows = np.empty((len(which), sum(len(family.columns) for family in families)))
+    """A whole row from each of the components `which`. A column that no family has is NaN."""
+    rows = np.full((len(which), width), np.nan)
     for family in families:
-        rows[:, family.columns] = family.draw_rows(rng, which, family.own(parts))
+        drawn = family.draw_rows(rng, which, family.own(parts))
+        rows[:, family.columns] = np.where(np.isnan(drawn), family.cells(rows), drawn)
     return rows
 
 
@@ -82,7 +83,8 @@ class MixtureRV(CoreRV):
             shape = each.shape[len(own) + 1 :]
             parts[name] = np.broadcast_to(each, (*common, count, *shape)).reshape(-1, *shape)
         which = np.arange(math.prod(common)).reshape(common) * count + chosen.astype(int)
-        return draw_rows(self.families, rng, which.ravel(), parts).reshape(*size, -1)
+        width = int(self.signature.rpartition("(")[2][:-1])
+        return draw_rows(self.families, width, rng, which.ravel(), parts).reshape(*size, -1)
 
 
 @register_useless
@@ -111,11 +113,12 @@ class Mixture(pm.Distribution):
     ----------
     weights : (K,) or (N, K)
     families : sequence of Family
-        Their `columns` together are all of the table's.
     parameters : mapping
         Each family's, by name.
     counts, labels : (N,), optional
         As for `GaussianMixture`.
+    width : int, optional
+        The table's columns, if the last of them belong to no family.
     """
 
     def __new__(cls, name: str, *arguments: Any, observed: Any = None, **options: Any) -> Any:
@@ -137,12 +140,13 @@ class Mixture(pm.Distribution):
         *,
         counts: Any = None,
         labels: Any = None,
+        width: int = 0,
         **options: Any,
     ) -> Any:
         bare = tuple(family.without_prior() for family in families)
         axes = {name: n for family in bare for name, n in family.named(family.parameters).items()}
         cores = [",".join(f"a{i}_{j}" for j in range(n)) for i, n in enumerate(axes.values())]
-        width = sum(len(family.columns) for family in bare)
+        width = max(width, *(max(family.columns) + 1 for family in bare))
         signature = f"(k),(),(),({'),('.join(cores)})->({width})"
         op = MixtureRV(families=_Families(bare), signature=signature)
         rows = [1.0 if counts is None else counts, -1.0 if labels is None else labels]
@@ -157,17 +161,21 @@ def _logp(op: MixtureRV, values: Any, rng: Any, size: Any, *inputs: Any, **_: An
         for (name, each), axes in zip(op.by_name(inputs).items(), op.ndims_params[3:], strict=True)
     }
     rows = value if value.ndim == 2 else value.reshape((-1, value.shape[-1]))
-    whole = len(op.families) == 1
-    terms = sum(
-        family.logp(rows if whole else rows[:, list(family.columns)], family.own(parameters))
-        for family in op.families
-    )
+    terms = sum(family.logp(_cells(family, rows), family.own(parameters)) for family in op.families)
     joint = pt.log(weights) + (terms if value.ndim == 2 else terms.reshape((*value.shape[:-1], -1)))
     if not (isinstance(labels, Constant) and np.all(labels.data < 0)):
         labels = labels[..., None]
         joint = pt.where((labels < 0) | pt.eq(labels, pt.arange(joint.shape[-1])), joint, -np.inf)
     proper = weights >= 0, pt.isclose(weights.sum(-1), 1.0)
     return check_parameters(counts * pt.logsumexp(joint, axis=-1), *proper, msg="weights sum to 1")
+
+
+def _cells(family: Family, rows: Any) -> Any:
+    """Constant rows stay constant, so that a family can see whether they have gaps."""
+    if family.columns == tuple(range(rows.type.shape[1] or 0)):
+        return rows
+    known = isinstance(rows, Constant)
+    return pt.constant(family.cells(rows.data)) if known else rows[:, list(family.columns)]
 
 
 @_support_point.register(MixtureRV)

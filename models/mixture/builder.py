@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from ..data.resolution import resolve
 from ..data.table import Table, read_table
 from ..families.base import Family
-from ..families.gaussian.priors import ComponentPrior, measurements
+from ..families.choice import choose_families
+from ..families.gaussian.priors import ComponentPrior
 from ..memory import require_memory
 from ..options import one_of, whole_number
 from .finite import FiniteMixtures, FixedNumber
@@ -31,7 +31,7 @@ def gaussian_mixture(
     covariance: str = "full",
     family: str = "normal",
     prior: str | ComponentPrior = "conjugate",
-    columns: Mapping[Any, Family] | None = None,
+    columns: Mapping[Any, str | Family] | None = None,
     counts: Any = None,
     resolution: Any = None,
     max_components: int | None = None,
@@ -41,7 +41,7 @@ def gaussian_mixture(
     Parameters
     ----------
     table : array or frame
-        Rows x columns of numbers; NaN is a missing cell. One dimension means one column.
+        Rows x columns of numbers or labels; NaN is a missing cell. One dimension means one column.
     components : int, optional
         The number of components. By default it is inferred.
     weights : "mfm", "dp", "pitman-yor" or WeightPrior
@@ -51,7 +51,9 @@ def gaussian_mixture(
     family : "normal" or "student-t"
     prior : "conjugate", "independent" or ComponentPrior
     columns : mapping, optional
-        A `Family` of your own for some columns, by name. The options above are for the others.
+        By name, what some columns are: "continuous", "count", "ordinal", "category", "ignore", or
+        a `Family` of your own. By default their values tell. The three options above are for the
+        continuous ones.
     counts : array of whole numbers, optional
         How many times each row occurs.
     resolution : float, sequence or mapping, optional
@@ -73,40 +75,19 @@ def gaussian_mixture(
     >>> [rv.name for rv in model.free_RVs]
     ['weights', 'excess_dof', 'scale', 'factors', 'mean_precision', 'means']
     """
-    table = read_table(table, counts)
+    table = read_table(table, counts, columns, resolution)
     prior_of_weights, slots = choose_weights(components, weights, max_components)
     options = {"family": family, "covariance": covariance, "prior": prior}
-    spec = mixture_spec(table, columns, resolution, options)
+    spec = mixture_spec(table, columns, options)
     return with_weights(spec, prior_of_weights, slots).build(table)
 
 
-def mixture_spec(table: Table, columns: Any, resolution: Any, options: Any) -> MixtureSpec:
+def mixture_spec(table: Table, columns: Any, options: Any) -> MixtureSpec:
     """The Spec of a single component. `options` are those of the family of measurements."""
-    chosen: dict[int, Family] = {}
-    for name, family in (columns or {}).items():
-        if not isinstance(family, Family):
-            raise ValueError(f"columns[{name!r}] must be a Family, but is {family!r}.")
-        chosen[int(table.positions([name])[0])] = family
-    plain = np.setdiff1d(np.arange(len(table.columns)), list(chosen)).astype(int)
-    resolved = resolve(table, resolution, plain)
-    families: list[Family] = []
-    if len(plain):
-        own = table.select(plain) if chosen else table
-        family = measurements(own, resolved.floor, **options)
-        families.append(replace(family, columns=tuple(plain.tolist())))
-    for position, family in sorted(chosen.items()):
-        if not any(position in each.columns for each in families):
-            alike = tuple(j for j, other in sorted(chosen.items()) if other == family)
-            taken = {name for each in families for name in each.named(each.parameters)}
-            clash = {"weights", "held", "covariances", "x", *taken} & set(family.parameters)
-            prefix = f"{table.names[position]}_" if clash else ""
-            families.append(replace(family, columns=alike, prefix=prefix))
-    if len(families) > 1:
-        families = [replace(each, dim=f"measure_{i}") for i, each in enumerate(families)]
-    counts = 1.0 if resolved.counts is None else resolved.counts
-    return MixtureSpec(
-        tuple(families), np.ones(1), 1, resolved.values, counts, -1.0, resolved.spreading
-    )
+    values, counts = table.values, 1.0 if table.counts is None else table.counts
+    if table.counts is not None and not table.counts.all():
+        values, counts = values[table.counts > 0], table.counts[table.counts > 0]
+    return MixtureSpec(choose_families(table, columns, options), np.ones(1), 1, values, counts)
 
 
 def with_weights(spec: MixtureSpec, prior: WeightPrior, slots: int) -> MixtureSpec:

@@ -7,7 +7,6 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from ..core import UnknownSizeModel, UnsupportedModelError
-from ..data.resolution import Spreading
 from ..data.table import Table
 from ..families.base import Family
 from ..families.product import Mixture
@@ -61,7 +60,6 @@ class MixtureSpec(Spec):
     values: Any
     counts: Any = 1.0
     labels: Any = -1.0
-    spreading: Spreading | None = field(default=None, compare=False)
 
     @property
     def varies(self) -> bool:
@@ -73,8 +71,11 @@ class MixtureSpec(Spec):
         return isinstance(self.weights, Weighting) and self.weights.prior.infinite
 
     def build(self, table: Table) -> pm.Model:
-        coords: dict[str, Any] = {"component": range(self.slots), "measure": table.names}
-        coords |= {each.dim: [table.names[j] for j in each.columns] for each in self.families}
+        coords: dict[str, Any] = {"component": range(self.slots)}
+        for family in self.families:
+            coords[family.dim] = family.coords(table.names)[family.dim]
+        across = "measure" if coords.get("measure") == table.names else "column"
+        coords[across] = table.names
         kind = UnknownSizeModel if self.varies else pm.Model
         with kind(coords=coords, model=None) as model:
             model.add_coord("row", length=len(self.values))
@@ -91,7 +92,8 @@ class MixtureSpec(Spec):
                 parameters,
                 counts=self.counts,
                 observed=pt.constant(self.values),
-                dims=("row", "measure"),
+                width=len(table.columns),
+                dims=("row", across),
             )
         x.tag.table, x.tag.values = table, self.values
         return model

@@ -43,10 +43,8 @@ class _Shard:
     seed: int = -1  # of the sweep whose questions it has just answered
 
 
-def _make_shard(
-    values: np.ndarray, number: int, spreading: Any, kernels: Any, slots: int
-) -> _Shard:
-    table = LaidOut(kernels, spreading.apply(values, number))
+def _make_shard(values: np.ndarray, number: int, kernels: Any, slots: int) -> _Shard:
+    table = LaidOut(kernels, values)
     return _Shard(MixtureSampler(*table.start(slots)), number)
 
 
@@ -147,7 +145,7 @@ class ShardedMixtureChain(MixtureChain):
                 'labels that a lost worker would take with it. Use weights="mfm", or components.'
             )
         super().__init__(spec, replace(options, rounds=1, split_merges=0, reseats=0))
-        arguments = spec.spreading, self.table.kernels, spec.slots + _BIRTHS
+        arguments = self.table.kernels, spec.slots + _BIRTHS
         self.shards, self.held = shards, shards.hold(_make_shard, *arguments)
 
     @property

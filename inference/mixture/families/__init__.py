@@ -1,6 +1,6 @@
 """The kernels that make each family fast. Importing one registers it with `kernel_for`."""
 
-from . import exponential
+from . import categorical, counts, exponential
 from .gaussian import student_t
 
-__all__ = ["exponential", "student_t"]
+__all__ = ["categorical", "counts", "exponential", "student_t"]

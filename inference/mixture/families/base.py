@@ -9,6 +9,7 @@ import numpy as np
 from ....models.families.base import Family
 from ...draws import Arrays
 from ...numerics.streams import Stream
+from ..rows import order_by_gaps
 from ..state import Listing, Membership
 
 
@@ -22,6 +23,15 @@ class Costs(NamedTuple):
     entries: float  # the numbers that describe it
     latent: float = 0.0  # of one row, whatever the clusters
     overhead: float = 0.0  # of a round, whatever the clusters
+
+
+class Wanted(NamedTuple):
+    """Gaps to draw."""
+
+    missing: np.ndarray  # (row, column), of one family, in the order of its density
+    listing: Listing
+    labels: np.ndarray  # (mixture, repeat, row)
+    parts: Arrays  # the stored components
 
 
 class Kernel[F: Family](ABC):
@@ -41,6 +51,10 @@ class Kernel[F: Family](ABC):
         """Whether each copy of a row has something of its own to draw."""
         return False
 
+    def order(self, cells: np.ndarray) -> np.ndarray:
+        """The order of the rows in which it would be quickest."""
+        return order_by_gaps(np.isnan(cells))
+
     @abstractmethod
     def lay_out(self, cells: np.ndarray, order: np.ndarray) -> Any:
         """`cells[order]` in tiles. Chains share the result."""
@@ -54,18 +68,25 @@ class Kernel[F: Family](ABC):
         """Its parameters of many components, as `density` wants them."""
 
     @abstractmethod
-    def density(self, rows: Any, stored: Any, capacity: int) -> Any:
-        """A density that can `select` from those components."""
+    def density(self, cells: np.ndarray, order: np.ndarray, stored: Any, capacity: int) -> Any:
+        """A density of `cells[order]` that can `select` from those components."""
 
     @abstractmethod
     def fill(self, density: Any, mixtures: int) -> np.ndarray:
-        """(row, column): what to impute, after `add_gaps` under that many mixtures."""
+        """(row, column): what to impute, after `add_gaps` under that many mixtures; or NaN."""
 
-    @abstractmethod
-    def draw_gaps(
-        self, density: Any, listing: Listing, labels: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        """(mixture x repeat, gap): draws given labels (mixture, repeat, row), row by row."""
+    def draw_gaps(self, density: Any, wanted: Wanted, rng: np.random.Generator) -> np.ndarray:
+        """(mixture x repeat, gap): draws, row by row. This is for independent columns."""
+        (starts, members, _), (row, column) = wanted.listing, np.nonzero(wanted.missing)
+        which = (starts[:-1, None, None] + wanted.labels[..., row]).reshape(-1, len(row))
+        parts = {name: each[members] for name, each in self.family.own(wanted.parts).items()}
+        result = np.empty(which.shape)
+        for j in np.unique(column):
+            (family, own), chosen = self.family.marginal(j[None], parts), which[:, column == j]
+            result[:, column == j] = family.draw_rows(rng, chosen.ravel(), own).reshape(
+                chosen.shape
+            )
+        return result
 
 
 class Block[F: Family](ABC):
@@ -78,7 +99,9 @@ class Block[F: Family](ABC):
     splits, reseats : bool
         Whether split-merge, and the collapsed sweep, are exact for it.
     latent : bool
-        Whether rows have parts that `draw_latent` must draw after each sweep.
+        Whether rows have parts that must be drawn after the next sweep.
+    asks : bool
+        Whether it has a question for the rows after each sweep, even if they have none.
     correlated : bool
         Whether the search should allow for correlations among its coordinates.
     """
@@ -86,7 +109,7 @@ class Block[F: Family](ABC):
     tally: Any
     density: Any
     costs: Costs
-    splits = reseats = latent = correlated = False
+    splits = reseats = latent = asks = correlated = False
 
     @abstractmethod
     def condition(self, family: F) -> None:

@@ -14,15 +14,15 @@ import numpy as np
 
 from ....models.families.exponential import ExponentialFamily
 from ...draws import Arrays
-from ...numerics import triangular as tri
 from ...numerics.jit import helper, inlined, lean
 from ...numerics.simd import WIDTH, aligned_zeros, load, store
 from ...numerics.streams import Stream
 from ...numerics.triangular import Array
 from ..rows import tile, untile
-from ..state import Listing, Membership
+from ..state import Membership
 from . import ops
 from .base import Block, Costs, Kernel, kernel_for
+from .sums import copy, register_sums
 
 _BLOCKS: weakref.WeakValueDictionary[int, "ExponentialBlock"] = weakref.WeakValueDictionary()
 _HANDLES = itertools.count()
@@ -46,8 +46,7 @@ class LinearTally(NamedTuple):
     cells: Cells
     membership: Membership
     sums: Array  # (slots, D x (1 + statistics))
-    natural: Array
-    parameters: Array  # (slots, parameters x D)
+    parameters: Array  # (slots, ...): the natural ones, and then each of the family's own
     weights: Array  # (D x (1 + statistics),): each one's precision in a typical cluster
     handle: Array  # (1,): its block, in `_BLOCKS`
 
@@ -68,7 +67,7 @@ def _add_log_densities(density: LinearDensity, block: int, size: int, table: Arr
 def _select(density: LinearDensity, members: Array) -> None:
     for k, member in enumerate(members):
         density.current[k] = member
-        _copy(density.natural[k], density.stored[member])
+        copy(density.natural[k], density.stored[member])
 
 
 @ops.add_gaps.of(LinearDensity)
@@ -81,54 +80,12 @@ def _add_gaps(density: LinearDensity, block: int, size: int, table: Array) -> No
 
 
 @inlined
-def _copy(target: Array, source: Array) -> None:
-    for j in range(len(target)):
-        target[j] = source[j]
-
-
-@ops.clear.of(LinearTally)
-@lean
-def _clear(tally: LinearTally, k: int) -> None:
-    for j in range(tally.sums.shape[1]):
-        tally.sums[k, j] = 0.0
-
-
-@ops.add_row.of(LinearTally)
-@inlined
 def _add_row(tally: LinearTally, k: int, row: int, copies: float) -> None:
     for j in range(tally.sums.shape[1]):
         tally.sums[k, j] += copies * tally.cells.tiles[row // WIDTH, j, row % WIDTH]
 
 
-@ops.remove_row.of(LinearTally)
-@inlined
-def _remove_row(tally: LinearTally, k: int, row: int) -> None:
-    _add_row(tally, k, row, -1.0)
-
-
-@ops.rebuild.of(LinearTally)
-@lean
-def _rebuild(tally: LinearTally) -> None:
-    shares = tally.membership.shares
-    for row in range(tally.cells.size):
-        if not len(shares):
-            _add_row(tally, tally.membership.labels[row] + 0, row, 1.0)
-        for k in range(shares.shape[1] if len(shares) else 0):
-            if shares[row, k]:
-                _add_row(tally, k, row, float(shares[row, k]))
-
-
-@ops.add_cluster.of(LinearTally)
-@lean
-def _add_cluster(tally: LinearTally, k: int, source: int) -> None:
-    tri.add_to(tally.sums[k], tally.sums[source], 1.0, tally.sums.shape[1])
-
-
-@ops.copy_parameters.of(LinearTally)
-@lean
-def _copy_parameters(tally: LinearTally, k: int, source: int) -> None:
-    _copy(tally.natural[k], tally.natural[source])
-    _copy(tally.parameters[k], tally.parameters[source])
+register_sums(LinearTally, _add_row)
 
 
 @ops.log_evidence.of(LinearTally)
@@ -180,11 +137,11 @@ class ExponentialKernel(Kernel[ExponentialFamily]):
     def start(self, rows: Cells, membership: Membership) -> Block[ExponentialFamily]:
         return ExponentialBlock(self.family, rows, membership)
 
-    def store(self, parts: Arrays) -> tuple[np.ndarray, np.ndarray, Arrays]:
-        return _stack(self.family.natural(**parts)), _stack(self.family.moments(**parts)), parts
+    def store(self, parts: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        return _stack(self.family.natural(**parts)), _stack(self.family.moments(**parts))
 
-    def density(self, rows: Cells, stored: Any, capacity: int) -> LinearDensity:
-        natural, moments, self._parts = stored
+    def density(self, cells: np.ndarray, order: np.ndarray, stored: Any, capacity: int) -> Any:
+        rows, (natural, moments) = self.lay_out(cells, order), stored
         filled = aligned_zeros(len(rows.tiles), moments.shape[1], WIDTH)
         room = np.zeros((capacity, natural.shape[1]))
         return LinearDensity(rows, room, natural, moments, np.zeros(capacity, np.int64), filled)
@@ -192,15 +149,6 @@ class ExponentialKernel(Kernel[ExponentialFamily]):
     def fill(self, density: LinearDensity, mixtures: int) -> np.ndarray:
         means = untile(density.filled, np.arange(density.cells.size)) / mixtures
         return self.family.estimate(*np.hsplit(means, means.shape[1] // len(self.family.columns)))
-
-    def draw_gaps(
-        self, density: LinearDensity, listing: Listing, labels: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        seen = untile(density.cells.tiles, np.arange(density.cells.size))
-        row, column = np.nonzero(seen[:, : len(self.family.columns)] == 0)
-        members = listing.members[listing.starts[:-1, None, None] + labels[..., row]]
-        parameters = {name: each[members, column] for name, each in self._parts.items()}
-        return np.reshape(self.family.simulate(rng, **parameters), (-1, len(row)))
 
 
 kernel_for.register(ExponentialFamily, ExponentialKernel)
@@ -214,12 +162,10 @@ class ExponentialBlock(Block[ExponentialFamily]):
         # A typical cluster is taken to have a quarter of the table's variance.
         weights = np.divide(4, some.var(axis=0), np.zeros(width), where=np.ptp(some, axis=0) > 0)
         weights[:columns] = 0.0
-        sums, natural = np.zeros((2, slots, width))
-        parameters, handle = np.zeros((slots, len(self.names) * columns)), np.zeros(1, np.int64)
-        self.tally = LinearTally(cells, membership, sums, natural, parameters, weights, handle)
-        self.density = LinearDensity(
-            cells, natural, natural, natural, np.zeros(0, np.int64), np.zeros((0, 0, WIDTH))
-        )
+        sums, handle = np.zeros((slots, width)), np.zeros(1, np.int64)
+        both, self.width = np.zeros((slots, width + len(self.names) * columns)), width
+        self.tally = LinearTally(cells, membership, sums, both, weights, handle)
+        self.density = LinearDensity(cells, both, both, both, handle, np.zeros((0, 0, WIDTH)))
         self.costs = Costs(width * 0.0001, width * 0.003, 0.0, 10.0, width, overhead=100.0)
         self._set(np.arange(slots), self._from_prior(np.random.default_rng(0), slots))
         self.__setstate__({})
@@ -236,8 +182,8 @@ class ExponentialBlock(Block[ExponentialFamily]):
         return dict(zip(self.names, self.unstack(stacked), strict=True))
 
     def _set(self, slots: np.ndarray, stacked: np.ndarray) -> None:
-        self.tally.parameters[slots] = stacked
-        self.tally.natural[slots] = _stack(self.family.natural(**self._named(stacked)))
+        natural = _stack(self.family.natural(**self._named(stacked)))
+        self.tally.parameters[slots] = np.concatenate([natural, stacked], axis=1)
 
     def _from_prior(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return _stack(list(self.family.draw_prior(rng, (count, len(self.family.columns))).values()))
@@ -250,14 +196,14 @@ class ExponentialBlock(Block[ExponentialFamily]):
 
     def write(self, rng: np.random.Generator, size: int, slots: int) -> Arrays:
         stacked = np.concatenate(
-            [self.tally.parameters[:size], self._from_prior(rng, slots - size)]
+            [self.tally.parameters[:size, self.width :], self._from_prior(rng, slots - size)]
         )
         return {name: each.copy() for name, each in self._named(stacked).items()}
 
     def draw(self, rng: np.random.Generator, stream: Stream, size: int, adaptation: float) -> None:
         tally = self.tally
         held = tally.membership.counts[:size].nonzero()[0]
-        current = self._named(tally.parameters[held])
+        current = self._named(tally.parameters[held, self.width :])
         drawn = self.family.draw(rng, *self.unstack(tally.sums[held]), **current)
         self._set(held, _stack([drawn[name] for name in self.names]))
 
@@ -266,7 +212,7 @@ class ExponentialBlock(Block[ExponentialFamily]):
             self._set(empty, self._from_prior(rng, len(empty)))
 
     def arrays(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        return [self.tally.natural, self.tally.parameters], []
+        return [self.tally.parameters], []
 
     def sums(self) -> list[np.ndarray]:
         return [self.tally.sums]
@@ -282,5 +228,5 @@ class ExponentialBlock(Block[ExponentialFamily]):
 
     def log_occam_factor(self, size: int) -> float:
         held = self.tally.membership.counts[:size].nonzero()[0]
-        sums, natural = self.tally.sums[held], self.tally.natural[held]
+        sums, natural = self.tally.sums[held], self.tally.parameters[held, : self.width]
         return float(np.sum(self.family.evidence(*self.unstack(sums))) - np.sum(sums * natural))

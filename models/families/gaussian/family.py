@@ -20,6 +20,7 @@ from ..base import Arrays, Described, Family
 from .covariance import Covariance
 from .factors import InverseWishartFactors, InverseWishartFactorsRV, StructuredRV, Wishart
 from .means import ConjugateMeans, ConjugateMeansRV, IndependentMeans, IndependentMeansRV
+from .recorded import recorded_logp
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +28,8 @@ class Gaussian(Family):
     """Its parameters are `means`, and the packed `factors` of the covariances.
 
     The other fields are the prior, as `ComponentPrior` describes it. `scale` is a packed factor
-    or a `Wishart`, and one of `mean_precision` and `mean_sd` is None.
+    or a `Wishart`, and one of `mean_precision` and `mean_sd` is None. With `kinds`, it is true
+    values that are Gaussian, and the cells are what was recorded of them.
     """
 
     covariance: Covariance = Covariance.FULL
@@ -70,7 +72,7 @@ class Gaussian(Family):
 
     def without_prior(self) -> Self:
         place: Any = {"columns": self.columns, "prefix": self.prefix, "dim": self.dim}
-        return type(self)(**place, covariance=self.covariance)
+        return type(self)(**place, kinds=self.kinds, covariance=self.covariance)
 
     def declare(self, slots: Any) -> dict[str, Any]:
         name, structure, columns = self.prefix.__add__, self.covariance, len(self.columns)
@@ -116,33 +118,45 @@ class Gaussian(Family):
 
     def logp(self, cells: Any, parameters: Mapping[str, Any]) -> Any:
         """Complete rows share one factorisation. A row with gaps has its own."""
+        if self.kinds:
+            return recorded_logp(self, cells, parameters)
         algebra = InverseWishartFactorsRV(covariance=self.covariance, columns=len(self.columns))
         means, factors, gaps = parameters["means"], parameters["factors"], pt.isnan(cells)
         complete = isinstance(cells, Constant) and not np.isnan(cells.data).any()
         cells = cells if complete else pt.where(gaps, 0.0, cells)
         distances = algebra.distances(factors, cells - means[:, None]).T
-        terms = self._log_standard(distances, algebra.columns, parameters)
+        terms = self.log_standard(distances, algebra.columns, parameters)
         terms -= algebra.log_det(factors)
         if not complete:
             # The first row stands in where there is none, as an empty batch cannot be factored.
             rows = gaps.any(axis=1)[:1].set(np.array(True)).nonzero()[0]
             seen = ~gaps[rows][:, None]
             distances, log_dets = _marginal(algebra, cells[rows][:, None] - means, seen, factors)
-            marginal = self._log_standard(distances, seen.sum(-1), parameters) - log_dets
+            marginal = self.log_standard(distances, seen.sum(-1), parameters) - log_dets
             terms = terms[rows].set(marginal)
         positive = factors[:, algebra.diagonal] > 0
         return check_parameters(terms, positive, msg="factors have a positive diagonal")
 
-    def _log_standard(self, distances: Any, cells: Any, parameters: Mapping[str, Any]) -> Any:
+    def log_standard(self, distances: Any, cells: Any, parameters: Mapping[str, Any]) -> Any:
         return -(cells * np.log(2 * np.pi) + distances) / 2
+
+    def log_cdf(self, z: Any, distances: Any, cells: Any, parameters: Mapping[str, Any]) -> Any:
+        """Of a standardised cell, given so many others at that distance."""
+        return pm.logcdf(pm.Normal.dist(), z)
 
     def draw_rows(self, rng: np.random.Generator, which: np.ndarray, parts: Arrays) -> np.ndarray:
         noise, rows = self._draw_standard(rng, which, parts), parts["means"][which]
         if not self.covariance.dense:
-            return rows + parts["factors"][which] * noise
+            return self.observe(rows + parts["factors"][which] * noise)
         for j in range(len(self.columns)):
             line = parts["factors"][which, j * (j + 1) // 2 : (j + 1) * (j + 2) // 2]
             rows[:, j] += np.vecdot(line, noise[:, : j + 1])
+        return self.observe(rows)
+
+    def observe(self, rows: np.ndarray) -> np.ndarray:
+        """Turn true values into what would be recorded."""
+        for j, kind in enumerate(self.kinds):
+            rows[:, j] = kind.observe(rows[:, j])
         return rows
 
     def _draw_standard(self, rng: np.random.Generator, which: np.ndarray, parts: Arrays) -> Any:
@@ -200,6 +214,9 @@ class Gaussian(Family):
         if structure.dense:
             return result.reshape(-1, columns, columns)
         return result.mean(axis=1) if structure.spherical else result
+
+    def coords(self, names: list[Any]) -> dict[str, Any]:
+        return dict.fromkeys([self.dim, f"{self.dim}_bis"], super().coords(names)[self.dim])
 
     def centers(self, posterior: Any) -> np.ndarray:
         return posterior[self.prefix + "means"].values.mean(axis=(0, 1))

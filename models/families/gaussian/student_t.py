@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from scipy import sparse
@@ -33,11 +34,16 @@ class StudentT(Gaussian):
         tails = matcher.learn(self.prefix + "tails", parameters["tails"], Gamma, LogNormal)
         return replace(super().recover(matcher, parameters), tails=tails)
 
-    def _log_standard(self, distances: Any, cells: Any, parameters: Mapping[str, Any]) -> Any:
+    def log_standard(self, distances: Any, cells: Any, parameters: Mapping[str, Any]) -> Any:
         nu = parameters["tails"][0]
         terms = pt.gammaln((nu + cells) / 2) - pt.gammaln(nu / 2) - cells / 2 * pt.log(nu * np.pi)
         terms -= (nu + cells) / 2 * pt.log1p(distances / nu)
         return check_parameters(terms, nu > 0, msg="tails > 0")
+
+    def log_cdf(self, z: Any, distances: Any, cells: Any, parameters: Mapping[str, Any]) -> Any:
+        nu = parameters["tails"][0]
+        spread = pt.sqrt((nu + distances) / (nu + cells))
+        return pm.logcdf(pm.StudentT.dist(nu + cells), z / spread)
 
     def _draw_standard(self, rng: np.random.Generator, which: np.ndarray, parts: Arrays) -> Any:
         noise, nu = super()._draw_standard(rng, which, parts), parts["tails"][which]

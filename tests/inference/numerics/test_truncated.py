@@ -1,9 +1,9 @@
 import numba
 import numpy as np
 import pytest
-from harness import FALSE_ALARM
 from scipy import special, stats
 
+from thali.inference.diagnostics.exactness import FALSE_ALARM
 from thali.inference.numerics.simd import WIDTH, splat, store
 from thali.inference.numerics.truncated import draw_between, moments
 

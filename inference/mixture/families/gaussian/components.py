@@ -15,7 +15,7 @@ from .rows import Rows
 class Components(NamedTuple):
     """Fill in the first three, then call `prepare`.
 
-    The precisions Λ = WᵀW are kept only if some row has a gap. They have a last column of zeros,
+    The precisions Λ = WᵀW are kept only if some cell is latent. They have a last column of zeros,
     for the lanes that have run out of gaps, and dense ones are padded to whole lanes.
     """
 
@@ -29,18 +29,19 @@ class Components(NamedTuple):
     log_constants: Array  # (D + 1,): the density's constant, by the number of cells observed
 
 
-def new_components(rows: Rows, capacity: int, dense: bool) -> Components:
+def new_components(rows: Rows, capacity: int, dense: bool, latent: bool = False) -> Components:
     """Room for `capacity` Gaussian components, with full (`dense`) or diagonal covariances."""
     columns = rows.tiles.shape[1]
     band = columns if dense else 1
     padded = (columns // WIDTH + 1) * WIDTH if band > 1 else 1
+    latent |= rows.complete < rows.size
     return Components(
         means=np.zeros((capacity, columns)),
         whiteners=np.zeros((capacity, columns, band)),
         tails=np.full(1, np.inf),
         shifts=np.zeros((capacity, columns)),
         log_dets=np.zeros(capacity),
-        precisions=aligned_zeros(capacity * (rows.complete < rows.size), columns + 1, padded),
+        precisions=aligned_zeros(capacity * latent, columns + 1, padded),
         pulls=np.zeros((capacity, columns + 1)),
         log_constants=np.zeros(columns + 1),
     )

@@ -25,6 +25,7 @@ class Stored(NamedTuple):
     factors: Array  # (components, packed width)
     tails: Array  # (components,)
     origin: Array  # (D,): what was subtracted from the rows
+    blur: Array  # (D,): the standard deviation of a fine rounding's error, or 0
 
 
 class GaussianDensity(NamedTuple):
@@ -38,7 +39,7 @@ class GaussianDensity(NamedTuple):
 
 def new_density(rows: Rows, components: Components, stored: Stored | None) -> GaussianDensity:
     filled = np.zeros((0 if stored is None else len(rows.gap_columns), WIDTH))
-    stored = stored or Stored(np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0), np.zeros(0))
+    stored = stored or Stored(*np.zeros((2, 0, 0)), *np.zeros((3, 0)))
     room, root = gaps.new_gaps(rows, components), np.zeros_like(components.whiteners[0])
     return GaussianDensity(rows, components, room, stored, root, filled)
 
@@ -57,12 +58,15 @@ def _begin(density: GaussianDensity) -> None:
 
 @ops.select.of(GaussianDensity)
 @lean
-def _select(density: GaussianDensity, members: Array) -> None:
+def select(density: GaussianDensity, members: Array) -> None:
     stored, components = density.stored, density.components
     for k, member in enumerate(members):
         for j in range(len(stored.origin)):
             components.means[k, j] = stored.means[member, j] - stored.origin[j]
         tri.unpack(density.root, stored.factors[member])
+        for j, sd in enumerate(stored.blur):
+            if sd:
+                tri.add_noise(density.root, j, sd, components.shifts[k])
         tri.invert(components.whiteners[k], density.root)
         components.tails[0] = stored.tails[member]
     prepare(components, len(members))
@@ -71,7 +75,7 @@ def _select(density: GaussianDensity, members: Array) -> None:
 
 @ops.add_log_densities.of(GaussianDensity)
 @inlined
-def _add_log_densities(density: GaussianDensity, block: int, size: int, table: Array) -> None:
+def add_log_densities(density: GaussianDensity, block: int, size: int, table: Array) -> None:
     rows, components, work = density.rows, density.components, density.gaps
     columns, tails = rows.tiles.shape[1], components.tails[0]
     for k in range(size):
@@ -126,7 +130,7 @@ def draw_gaps(
     rows, components, work = density.rows, density.components, density.gaps
     for s in range(len(result)):
         members = listing.members[listing.starts[s] : listing.starts[s + 1]]
-        _select(density, members)
+        select(density, members)
         measured = len(members) if components.tails[0] < np.inf else 0
         for block in range(rows.complete // WIDTH, len(rows.tiles)):
             gaps.open_block(rows, block, components, work)

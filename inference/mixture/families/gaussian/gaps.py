@@ -75,7 +75,7 @@ def open_block(rows: Rows, block: int, components: Components, gaps: Gaps) -> No
 
 
 @inlined
-def _entry(dense: bool, a: int, b: int) -> int:
+def entry_at(dense: bool, a: int, b: int) -> int:
     """Where the lanes of G[a, b] start. A diagonal G has no other entries."""
     return (a * (a + 1) // 2 + b if dense else a) * WIDTH
 
@@ -100,8 +100,8 @@ def condition(rows: Rows, block: int, components: Components, k: int, gaps: Gaps
         else:
             y = _pull(lines[a], components, gaps, gaps.solved[a])
         for b in range(a * dense):
-            y -= load(root, _entry(dense, a, b)) * load(gaps.solved, b * WIDTH)
-        y *= load(root, _entry(dense, a, a))
+            y -= load(root, entry_at(dense, a, b)) * load(gaps.solved, b * WIDTH)
+        y *= load(root, entry_at(dense, a, a))
         store(gaps.solved, a * WIDTH, y)
         explained += y * y
     return explained
@@ -130,16 +130,16 @@ def _factor(lines: Array, precisions: Array, owners: Array, root: Array) -> Lane
     dense, none, log_det = precisions.shape[2] > 1, precisions.shape[1] - 1, splat(0.0)
     for a in range(len(lines)):
         for b in range(0 if dense else a, a + 1):
-            at = _entry(dense, a, b)
+            at = entry_at(dense, a, b)
             for lane in range(WIDTH):
                 j, i = lines[a, lane], lines[b, lane] if dense else np.uint32(0)
                 unit = a == b and j == none
                 root[at // WIDTH, lane] = precisions[np.uint64(owners[lane]), j, i] + unit
             entry = left = load(root, at)
             for c in range(b * dense):
-                left -= load(root, _entry(dense, a, c)) * load(root, _entry(dense, b, c))
+                left -= load(root, entry_at(dense, a, c)) * load(root, entry_at(dense, b, c))
             if b < a:
-                store(root, at, left * load(root, _entry(dense, b, b)))
+                store(root, at, left * load(root, entry_at(dense, b, b)))
             else:
                 pivot = simd.sqrt(simd.maximum(left, entry * 1e-15))
                 store(root, at, 1.0 / pivot)
@@ -152,9 +152,9 @@ def fill(lines: Array, components: Components, k: int, gaps: Gaps) -> None:
     """Replace y by the gaps' conditional means. With standard normal noise in y, they are draws."""
     root, solved, dense = gaps.roots[k], gaps.solved, components.precisions.shape[2] > 1
     for a in range(len(lines) - 1, -1, -1):
-        shift = load(solved, a * WIDTH) * load(root, _entry(dense, a, a))
+        shift = load(solved, a * WIDTH) * load(root, entry_at(dense, a, a))
         for b in range(a * dense):
-            left = load(solved, b * WIDTH) - shift * load(root, _entry(dense, a, b))
+            left = load(solved, b * WIDTH) - shift * load(root, entry_at(dense, a, b))
             store(solved, b * WIDTH, left)
         for lane in range(WIDTH):
             solved[a, lane] = gaps.block[lane, lines[a, lane]]

@@ -1,9 +1,10 @@
 """The Gaussian family, as the sampler and predictions see it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .....models.data.columns import limits
 from .....models.families.gaussian.factors import Wishart
 from .....models.families.gaussian.family import Gaussian
 from .....models.spec import Gamma, LogNormal
@@ -11,57 +12,105 @@ from ....draws import Arrays
 from ....numerics.pinning import pin
 from ....numerics.streams import Stream, open_stream
 from ...rows import untile
-from ...state import Listing, Membership
-from ..base import Block, Costs, Kernel, kernel_for
-from . import density, parameters, predictives  # noqa: F401, which registers its operations
+from ...state import Membership
+from ..base import Block, Costs, Kernel, Wanted, kernel_for
+from . import density, filtering, parameters, predictives  # noqa: F401, which registers its operations
 from .components import new_components
 from .density import GaussianDensity, Stored, new_density
+from .intervals import Intervals, bounds, draw_intervals, find_intervals
 from .latent import draw_latent
 from .packing import read_factors, write_components
-from .rows import Rows, arrange_rows, locate_gaps, own_gaps
+from .rows import Rows, arrange_rows, locate_gaps
 from .scoring import log_occam_factor
 from .state import new_tally
 
+_FINE = 0.7  # a step, in standard deviations given the columns before it
+_RAREST = 1 / 32  # the share of rounds that draw finely rounded cells
+
+
+class Cells(NamedTuple):
+    rows: Rows
+    rounded: Intervals | None = None
+    censored: Intervals | None = None
+
 
 class GaussianKernel[F: Gaussian](Kernel[F]):
-    """Rows are kept about an `origin` amid them, so that no digits are lost to their offset."""
+    """Rows are kept about an `origin` amid them, so that no digits are lost to their offset.
+
+    In predictions, rounding that is fine for the components counts as normal noise (Sheppard).
+    """
 
     def __init__(self, family: F, cells: np.ndarray) -> None:
         super().__init__(family, cells)
-        some = np.ma.masked_invalid(cells[:: len(cells) // 1000 + 1])
+        self.kinds = family.kinds  # without the fine rounding, once it has stored components
+        some = np.ma.masked_invalid(self._without_spikes(cells[:: len(cells) // 1000 + 1]))
         self.origin = np.ma.median(some, axis=0).filled(0)
 
+    def _without_spikes(self, cells: np.ndarray) -> np.ndarray:
+        return np.where(cells == limits(self.kinds)[3], np.nan, cells) if self.kinds else cells
+
     def has_latent(self, cells: np.ndarray) -> bool:
-        return bool(np.isnan(cells).any())
+        return bool(self.kinds or np.isnan(cells).any())
 
-    def lay_out(self, cells: np.ndarray, order: np.ndarray) -> Rows:
-        return arrange_rows(cells, order, self.origin)
+    def order(self, cells: np.ndarray) -> np.ndarray:
+        return super().order(self._without_spikes(cells))
 
-    def start(self, rows: Rows, membership: Membership) -> Block[F]:
+    def lay_out(self, cells: np.ndarray, order: np.ndarray) -> Cells:
+        if not self.kinds:
+            return Cells(arrange_rows(cells, order, self.origin))
+        start, rounded, censored = find_intervals(self.kinds, cells, order, self.origin)
+        return Cells(arrange_rows(start, order, self.origin), rounded, censored)
+
+    def start(self, rows: Cells, membership: Membership) -> Block[F]:
         return GaussianBlock(self, rows, membership)
 
     def store(self, parts: Arrays) -> Stored:
         tails = parts.get("tails", np.full(len(parts["means"]), np.inf))
-        arrays = parts["means"], parts["factors"], tails, self.origin
+        blur, family = np.zeros(len(self.origin)), self.family
+        if family.kinds:
+            steps, factors = limits(family.kinds)[0], parts["factors"]
+            spreads = np.quantile(factors[:, family.covariance.diagonal(len(blur))], 0.25, axis=0)
+            blur = np.where(steps < _FINE * spreads, steps / np.sqrt(12), 0.0)
+            pairs = zip(family.kinds, blur, strict=True)
+            self.kinds = tuple(x.without_rounding() if fine else x for x, fine in pairs)
+        arrays = parts["means"], parts["factors"], tails, self.origin, blur
         return Stored(*(np.require(each, float, ["C", "W"]) for each in arrays))
 
-    def density(self, rows: Rows, stored: Stored, capacity: int) -> GaussianDensity:
+    def density(self, cells: np.ndarray, order: np.ndarray, stored: Stored, capacity: int) -> Any:
+        known, intervals = cells, None
+        if self.kinds:
+            lower, upper = bounds(self.kinds, cells)
+            known = np.where(lower == upper, lower, np.nan)
+            steps, (_, floor, ceiling, _) = limits(self.kinds)[0], limits(self.family.kinds)
+            if steps.any() or np.isfinite([floor, ceiling]).any():
+                intervals = (lower < upper) & (np.isfinite(lower) | np.isfinite(upper))
+        rows = arrange_rows(known, order, self.origin, intervals)
         components = new_components(rows, capacity, self.family.covariance.dense)
-        return new_density(rows, components, stored)
+        exact = new_density(rows, components, stored)
+        if intervals is None:
+            return exact
+        ends = lower[order], upper[order], floor, ceiling
+        return filtering.new_interval_density(exact, *(each - self.origin for each in ends))
 
-    def fill(self, density: GaussianDensity, mixtures: int) -> np.ndarray:
-        at, row, column = locate_gaps(density.rows)
-        result = np.zeros((density.rows.size, len(self.origin)))
-        result[row, column] = density.filled.ravel()[at] / mixtures
-        return result + self.origin
+    def fill(self, state: Any, mixtures: int) -> np.ndarray:
+        exact = getattr(state, "exact", state)
+        at, row, column = locate_gaps(exact.rows)
+        result = np.zeros((exact.rows.size, len(self.origin)))
+        result[row, column] = exact.filled.ravel()[at] / mixtures
+        result += self.origin
+        return result.clip(*limits(self.family.kinds)[1:3]) if self.kinds else result
 
-    def draw_gaps(
-        self, state: Any, listing: Listing, labels: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        at, _, column = locate_gaps(state.rows)
-        drawn = np.empty((*labels.shape[:2], *state.rows.gap_columns.shape))
-        density.draw_gaps(pin(state), listing, labels, open_stream(rng), drawn)
-        return drawn.reshape(-1, state.rows.gap_columns.size)[:, at] + self.origin[column]
+    def draw_gaps(self, state: Any, wanted: Wanted, rng: np.random.Generator) -> np.ndarray:
+        rows = getattr(state, "exact", state).rows
+        found = np.array(locate_gaps(rows))
+        at, _, column = found[:, wanted.missing[*found[1:]]]
+        drawn = np.empty((*wanted.labels.shape[:2], *rows.gap_columns.shape))
+        draw = (density if isinstance(state, GaussianDensity) else filtering).draw_gaps
+        draw(pin(state), wanted.listing, wanted.labels, open_stream(rng), drawn)
+        cells = drawn.reshape(-1, rows.gap_columns.size)[:, at] + self.origin[column]
+        for j, kind in enumerate(self.family.kinds):
+            cells[:, column == j] = kind.observe(cells[:, column == j])
+        return cells
 
 
 kernel_for.register(Gaussian, GaussianKernel)
@@ -71,20 +120,26 @@ class GaussianBlock[F: Gaussian](Block[F]):
     splits = True
 
     def __init__(
-        self, kernel: GaussianKernel[F], rows: Rows, membership: Membership, student: bool = False
+        self, kernel: GaussianKernel[F], cells: Cells, membership: Membership, student: bool = False
     ) -> None:
         family, self.origin = kernel.family, kernel.origin
         structure, columns = family.covariance, len(self.origin)
-        self.tally = new_tally(own_gaps(rows), membership, structure.dense, student)
+        (rows, self.rounded, self.censored), gapped = cells, cells.rows.complete < cells.rows.size
+        latent = gapped or bool(family.kinds)
+        self.tally = new_tally(rows, membership, structure.dense, student, latent)
         self.density = self.density_for_thread()
-        self.correlated, self.latent = structure.dense, student or rows.complete < rows.size
+        self.correlated, self.gapped = structure.dense, student or gapped
+        self.always = self.gapped or bool(self.censored and len(self.censored.ends))
+        self.steps = limits(family.kinds)[0] if family.kinds else np.zeros(0)
+        # The share of rounds that draw the rounded cells, and whether the next one does.
+        self.rounding = np.full(2, float(self.steps.any()))
         self.reseats = family.mean_sd is None and not structure.shared
         self.identity = np.equal(*structure.entries(columns)).astype(float)
         self._unused = self.identity[None]
         band = columns if structure.dense else 1
         entries = columns * (band + 1) / 2
         self.costs = Costs(
-            sweep=entries * 0.00002 + 0.005 * self.latent,
+            sweep=entries * 0.00002 + 0.005 * self.gapped,
             deal=entries * 0.003,
             reseat=entries * 0.0008,
             parameters=0.4 + entries * (0.015 + band * 0.0004),
@@ -97,6 +152,10 @@ class GaussianBlock[F: Gaussian](Block[F]):
         settings["shared"], settings["spherical"] = structure.shared, structure.spherical
         self.condition(family)
         self.read(self._first_values(), np.zeros(len(membership.counts), int))
+
+    @property
+    def latent(self) -> bool:  # type: ignore[override]
+        return self.always or bool(self.rounding[1])
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"pinned": None, "settings": None}
@@ -166,17 +225,36 @@ class GaussianBlock[F: Gaussian](Block[F]):
     def draw(self, rng: np.random.Generator, stream: Stream, size: int, adaptation: float) -> None:
         parameters.draw_dof(self.pinned, stream, size, adaptation)
         parameters.draw_components(self.pinned, stream, size)
+        if self.rounded is not None and self.rounding[0]:
+            if adaptation and self.rounding[1]:
+                self.rounding[0] = np.clip(10 * self._most_hidden(size), _RAREST, 1.0)
+            self.rounding[1] = rng.random() < self.rounding[0]
+
+    def _most_hidden(self, size: int) -> float:
+        """The most that rounding adds to a cell's variance in any cluster, as a share of it."""
+        whiteners = self.tally.components.whiteners[self.tally.clusters.counts[:size].nonzero()]
+        precisions = np.sum(whiteners**2, axis=1 if self.correlated else 2)
+        return np.max(precisions * self.steps**2) / 12
 
     def draw_empty(self, rng: np.random.Generator, stream: Stream, size: int) -> None:
         parameters.draw_empty_components(self.pinned, stream, size)
 
     def draw_latent(self, stream: Stream, size: int, question: Any) -> Any:
-        if self.latent:
+        if self.gapped:
             draw_latent(self.pinned, stream, size)
+
+    def finish_latent(self, rng: np.random.Generator) -> None:
+        for cells in (self.censored, self.rounded if self.rounding[1] else None):
+            if cells is not None and len(cells.ends):
+                draw_intervals(self.pinned, *cells, int(rng.random() * 2**53))
 
     def arrays(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         components = self.tally.components
-        return [components.means, components.whiteners], [components.tails, *self.tally.prior]
+        return [components.means, components.whiteners], [
+            components.tails,
+            self.rounding,
+            *self.tally.prior,
+        ]
 
     def sums(self) -> list[np.ndarray]:
         return list(self.tally.clusters[1:])

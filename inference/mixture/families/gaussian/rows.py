@@ -21,28 +21,29 @@ class Rows(NamedTuple):
     patterns: Array  # (blocks,): the one that its rows share; if none, a number over `size`
 
 
-def arrange_rows(values: Array, order: Array, origin: Array) -> Rows:
-    """Lay out `values[order]`, in which NaN is missing."""
+def arrange_rows(values: Array, order: Array, origin: Array, first: Array | None = None) -> Rows:
+    """Lay out `values[order]`, in which NaN is missing. The gaps marked `first` lead each row's."""
     size, columns, tiles = len(order), values.shape[1], tile(values, order, origin)
     gapped = np.flatnonzero(np.isnan(values).any(axis=1)[order])
     masks = np.isnan(values[order[gapped]])
     if len(gapped):
         tiles[np.isnan(tiles)] = 0.0
     counts, kinds = np.zeros((2, len(tiles), WIDTH), int)
-    counts.flat[gapped], kinds.flat[gapped] = masks.sum(axis=1), 1 + gap_patterns(masks)
+    ranked = masks
+    if first is not None:
+        ranked = np.hstack([first[order[gapped]], masks & ~first[order[gapped]]])
+    counts.flat[gapped], kinds.flat[gapped] = masks.sum(axis=1), 1 + gap_patterns(ranked)
     starts = np.r_[0, counts.max(axis=1).cumsum()]
-    which, column = np.nonzero(masks)
+    which, column = np.nonzero(ranked)
     place, rank = gapped[which], np.arange(len(which)) - which.searchsorted(which)
     gap_columns = np.full((starts[-1], WIDTH), columns, np.uint32)
-    gap_columns[starts[place // WIDTH] + rank, place % WIDTH] = column
+    gap_columns[starts[place // WIDTH] + rank, place % WIDTH] = column % columns
     patterns = np.where(np.ptp(kinds, axis=1), size + 1 + np.arange(len(tiles)), kinds[:, 0])
     return Rows(tiles, size, int(np.r_[gapped, size][0]), starts, gap_columns, patterns)
 
 
-def own_gaps(rows: Rows) -> Rows:
-    """Rows whose gaps may be written to. Complete rows are never changed, so they are shared."""
-    if rows.complete == rows.size:
-        return rows
+def own_copy(rows: Rows) -> Rows:
+    """Rows that may be written to."""
     tiles = aligned_zeros(*rows.tiles.shape)
     tiles[:] = rows.tiles
     return rows._replace(tiles=tiles)
@@ -52,7 +53,7 @@ def locate_gaps(rows: Rows) -> tuple[Array, Array, Array]:
     """For every gap, row by row: its flat position in `gap_columns`, its row, and its column."""
     at = np.flatnonzero(rows.gap_columns < rows.tiles.shape[1])
     place = (rows.gap_starts.searchsorted(at // WIDTH, "right") - 1) * WIDTH + at % WIDTH
-    order = np.argsort(place, kind="stable")
+    order = np.lexsort((rows.gap_columns.ravel()[at], place))
     return at[order], place[order], rows.gap_columns.ravel()[at[order]]
 
 

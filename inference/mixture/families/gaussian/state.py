@@ -9,7 +9,7 @@ from ....numerics.triangular import Array
 from ...state import Membership
 from .components import Components, new_components
 from .gaps import Gaps, new_gaps
-from .rows import Rows
+from .rows import Rows, own_copy
 
 _FLAGS = ["conjugate", "shared", "spherical", "learns_dof", "learns_precision", "learns_scale"]
 _NUMBERS = [
@@ -64,9 +64,12 @@ class GaussianTally(NamedTuple):
     work: Room
 
 
-def new_tally(rows: Rows, membership: Membership, dense: bool, student: bool) -> GaussianTally:
+def new_tally(
+    rows: Rows, membership: Membership, dense: bool, student: bool, latent: bool
+) -> GaussianTally:
     slots, columns = len(membership.counts), rows.tiles.shape[1]
-    matrix, components = (columns, columns if dense else 1), new_components(rows, slots, dense)
+    matrix, rows = (columns, columns if dense else 1), own_copy(rows) if latent else rows
+    components = new_components(rows, slots, dense, latent)
     center, mean_sd, scale_sd, floor, row = np.zeros((5, columns))
     scale, root = np.zeros((2, *matrix))
     sums = np.zeros(slots), np.zeros((slots, columns)), np.zeros((slots, *matrix))

@@ -11,8 +11,7 @@ from ....draws import Arrays
 from ....numerics.streams import Stream
 from ...state import Membership
 from ..base import Block, kernel_for
-from .kernel import GaussianBlock, GaussianKernel, checked
-from .rows import Rows
+from .kernel import Cells, GaussianBlock, GaussianKernel, checked
 
 # The values that two steps of a random walk can reach: neither, the first, the second, both.
 _REACHED = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
@@ -22,7 +21,7 @@ class StudentKernel(GaussianKernel[StudentT]):
     def has_latent(self, cells: np.ndarray) -> bool:
         return True
 
-    def start(self, rows: Rows, membership: Membership) -> Block[StudentT]:
+    def start(self, rows: Cells, membership: Membership) -> Block[StudentT]:
         return StudentBlock(self, rows, membership, student=True)
 
 
@@ -88,3 +87,4 @@ class StudentBlock(GaussianBlock[StudentT]):
         nu, distances = self.tally.components.tails[0], self.tally.precisions
         drawn = rng.standard_gamma((nu + len(self.origin)) / 2, len(distances))
         np.divide(2 * drawn, nu + distances, out=distances)
+        super().finish_latent(rng)
