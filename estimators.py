@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .inference.fit_features import fit_features
 from .inference.fit_mixture import fit_mixture
-from .models.data.table import Table
+from .models.data.frames import Cells, read_cells
+from .models.data.table import Table, read_counts, table_of
 
 __all__ = ["BayesianMixture", "LatentFeatures"]
 
@@ -44,19 +45,40 @@ class _Estimator(BaseEstimator):
         return tags
 
     def _fit(self, function: Any, X: Any, **more: Any) -> None:
-        values = validate_data(
-            self, X, dtype=float, order="C", copy=True, ensure_all_finite="allow-nan"
-        )
-        names = getattr(self, "feature_names_in_", range(values.shape[1]))
+        cells = self._cells(X, reset=True)
         options = self.get_params(deep=False)
         options["random_seed"] = check_random_state(options.pop("random_state")).randint(2**31 - 1)
-        options |= options.pop("options") or {}
-        self.fit_ = function(Table(values, tuple(names)), **{"progressbar": False} | options | more)
+        options |= (options.pop("options") or {}) | more
+        counts = read_counts(options.get("counts"), cells)
+        table = table_of(cells, counts, options["columns"], options.get("resolution"), {})
+        if options["columns"] is None:
+            del options["columns"]
+        self.fit_ = function(table, **{"progressbar": False} | options)
         self.converged_ = self.fit_.converged
 
-    def _rows(self, X: Any) -> np.ndarray:
+    def _rows(self, X: Any) -> Table:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, dtype=float, ensure_all_finite="allow-nan")
+        return self.fit_.table.recoded(self._cells(X, reset=False), check_range=True)
+
+    def _cells(self, X: Any, reset: bool) -> Cells:
+        """The table, to be answered in arrays. scikit-learn checks any array of numbers."""
+        if hasattr(X, "columns") or _holds_text(X):
+            cells = read_cells(X)
+            if cells.flat:
+                raise ValueError("X has one dimension. Reshape your data to (rows, columns).")
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        else:
+            cells = read_cells(
+                validate_data(self, X, reset=reset, dtype=float, ensure_all_finite="allow-nan")
+            )
+        return cells._replace(kind="numpy", index=None)
+
+
+def _holds_text(X: Any) -> bool:
+    if not isinstance(X, list | tuple | np.ndarray):
+        return False
+    array = np.asarray(X)
+    return array.dtype.kind in "UO" and any(isinstance(cell, str) for cell in array.flat)
 
 
 class BayesianMixture(ClusterMixin, _Estimator):
@@ -64,7 +86,7 @@ class BayesianMixture(ClusterMixin, _Estimator):
 
     Parameters
     ----------
-    components, weights, covariance, family, draws, tune, chains, cores
+    components, weights, covariance, family, columns, draws, tune, chains, cores
         As in `thali.fit_mixture`.
     options : dict, optional
         Any other options of `thali.fit_mixture`, such as priors.
@@ -91,6 +113,7 @@ class BayesianMixture(ClusterMixin, _Estimator):
         weights: Any = "mfm",
         covariance: str = "full",
         family: str = "normal",
+        columns: dict[Any, Any] | None = None,
         draws: int = 1000,
         tune: int | None = None,
         chains: int = 4,
@@ -102,6 +125,7 @@ class BayesianMixture(ClusterMixin, _Estimator):
         self.weights = weights
         self.covariance = covariance
         self.family = family
+        self.columns = columns
         self.draws = draws
         self.tune = tune
         self.chains = chains
@@ -132,7 +156,7 @@ class LatentFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
 
     Parameters
     ----------
-    prior, max_features, offset, noise, draws, tune, chains, cores
+    prior, max_features, offset, noise, columns, draws, tune, chains, cores
         As in `thali.fit_features`.
     options : dict, optional
         Any other options of `thali.fit_features`, such as `alpha`.
@@ -164,6 +188,7 @@ class LatentFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
         max_features: int | None = None,
         offset: bool = True,
         noise: str = "per-column",
+        columns: dict[Any, Any] | None = None,
         draws: int = 1000,
         tune: int | None = None,
         chains: int = 4,
@@ -175,6 +200,7 @@ class LatentFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
         self.max_features = max_features
         self.offset = offset
         self.noise = noise
+        self.columns = columns
         self.draws = draws
         self.tune = tune
         self.chains = chains

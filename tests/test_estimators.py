@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,3 +40,18 @@ def test_latent_features_feed_a_regression():
     assert pipeline.score(x[200:], y[200:]) > 0.9
     assert list(features.get_feature_names_out()) == ["latentfeatures0", "latentfeatures1"]
     assert np.std(features.inverse_transform(features.transform(x)) - clean) < 0.5
+
+
+def test_text_reaches_the_fit_as_levels_and_is_answered_in_arrays(monkeypatch):
+    def fit_features(table, **options):
+        shape = {"loadings": None, "offset": None, "n_features": 0}
+        return SimpleNamespace(table=table, converged=True, transform=lambda rows: rows, **shape)
+
+    monkeypatch.setattr("thali.estimators.fit_features", fit_features)
+    frame = pd.DataFrame({"pet": ["dog", "cat"] * 15, "n": [0, 1, 2] * 10})
+    features = LatentFeatures(columns={"n": "count"}).fit(frame)
+    assert features.fit_.table.describe()["kind"].tolist() == ["category", "count"]
+    assert features.feature_names_in_.tolist() == ["pet", "n"]
+    new = features.transform(pd.DataFrame({"pet": ["Dog", "eel"], "n": [7, 0]}))
+    np.testing.assert_array_equal(new.values, [[1, 7], [np.nan, 0]])
+    assert new.kind == "numpy"

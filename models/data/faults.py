@@ -91,7 +91,13 @@ def _has_title(cells: Cells) -> bool:
     if len(cells.columns) > 1:
         nameless = all(re.fullmatch(r"Unnamed: \d+", str(name)) for name in cells.columns[1:])
     else:
-        nameless = isinstance(cells.index, pd.MultiIndex) and not any(cells.index.names)
+        # Under a header of one field, pandas makes an unnamed index of all columns but the last.
+        index = cells.index
+        nameless = (
+            index is not None
+            and not (cells.flat or any(index.names))
+            and (index.nlevels > 1 or (index.inferred_type == "string" and index.has_duplicates))
+        )
     last = len(cells.columns) - 1
     return nameless and last in cells.labels and np.sum(cells.values[:, last] == 0) == 1
 

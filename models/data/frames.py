@@ -148,11 +148,12 @@ def _as_pandas(series: nw.Series) -> pd.Series:
         numbers = series.cast(nw.Float64).to_numpy()
         if not (series.dtype.is_integer() and (np.abs(numbers) >= LARGEST_WHOLE).any()):
             return pd.Series(numbers)
-    elif series.dtype in (nw.Categorical, nw.Enum):
-        ordered = nw.is_ordered_categorical(series)
-        dtype = pd.CategoricalDtype(
-            series.cat.get_categories().to_list() if ordered else None, ordered
-        )
+    elif isinstance(series.dtype, nw.Enum):
+        dtype = pd.CategoricalDtype(list(series.dtype.categories), ordered=True)
+    elif series.dtype == nw.Categorical:
+        dtype = "category"
+        if series.implementation.is_pyarrow():  # which needs no help, and may be ordered
+            return series.to_pandas()
     elif series.dtype == nw.String:
         dtype = "string"
     return pd.Series(series.to_list(), dtype=dtype)

@@ -20,9 +20,11 @@ _FEWEST_NUMBERED = 10  # rows, below which 1, 2, 3, ... may well be measurements
 _MISSING_TIES = 10  # that a measurement would have had, and a column of IDs lacks
 _CELLS_A_LEVEL = 5  # for values that are not a run of whole numbers to be all that can occur
 _THIN = 0.01  # the share of the cells at an end of a rating, below which it is a tail
-_SMALL_COUNT = 3  # counts reach down to this in
-_SMALL_SHARE = 0.02  # this share of their positive cells, and measurements stay clear of zero
-_SKEWED = 0.5
+_TAIL = 0.05  # and the share above which it is not, whatever the shape
+_UNMISSED = 3  # expected cells, of which none turn up one time in twenty
+_SMALL_COUNT = 3  # measurements stay clear of such values, and counts do not
+_SMALL_SHARE = 0.02  # the least share of a count's positive cells that are small
+_SKEWED = 0.5  # more than chance gives to a symmetric column of a few dozen cells
 _POISSON_RATIO = 1.5  # of variance to mean, or its inverse, within which counts are Poisson-like
 _NORMAL_COUNT = 15  # the mean from which a rounded normal describes Poisson counts as well
 
@@ -151,7 +153,10 @@ def _is_rating(tally: Tally) -> bool:
     if x[-1] >= LONGEST_RATING:
         return not (thin_bottom or thin_top)
     mean, variance, skewness = tally.moments()
-    falling = x[1] == 1 and thin_top and skewness > 0 and mean < x[-1] / 2
+    # A Poisson would have shown this many of the next value. If few, its absence is no limit.
+    top = tally.frequencies[-1]
+    runs_on = top * mean / (x[-1] + 1) < _UNMISSED and top < _TAIL * tally.total
+    falling = x[1] == 1 and (thin_top or runs_on) and skewness > 0 and mean < x[-1] / 2
     return not (falling and variance > mean / _POISSON_RATIO)
 
 

@@ -18,7 +18,8 @@ _FAR = 3  # times the range of all the other values
 _NINES = re.compile(r"-?9{2,}(\.9+)?")
 _NEAREST = 20  # the fewest cells that show the density beside a pile
 _THINNING = 0.7  # how a tail that runs on into a pile may thin as it nears it
-_UNLIKELY = 0.01
+_HOLLOW = 0.6  # of the distance, for a quarter of the cells: farther than a normal tail puts them
+_UNLIKELY = 0.01  # a chance too small to put a gap down to luck
 _FEWEST_SHARING = 4  # columns, for their common range to be a scale
 _BANDS = 50  # of a long scale, since smoothing spreads a pile over the last few values
 
@@ -83,7 +84,7 @@ def _stands_apart(inward: Tally, step: float) -> bool:
     if last <= step:
         return False
     expected = _THINNING * near * max(first, 0) / last
-    return bool(quarter > 0.6 * last or pdtr(few - 1, expected) < _UNLIKELY)
+    return bool(quarter > _HOLLOW * last or pdtr(few - 1, expected) < _UNLIKELY)
 
 
 def _inner_spike(tally: Tally, occurrences: Occurrences) -> float | None:

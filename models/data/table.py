@@ -18,7 +18,16 @@ from .schema import decide, kinds_asked, positions_of, require_finite, steps_ask
 from .tallies import Tally
 from .wording import listed, row_label
 
-__all__ = ["Table", "column_names", "extremes", "read_rows", "read_table", "require_in_range"]
+__all__ = [
+    "Table",
+    "column_names",
+    "extremes",
+    "read_counts",
+    "read_rows",
+    "read_table",
+    "require_in_range",
+    "table_of",
+]
 
 _UNIT_RANGE = (1e-150, 1e150)  # a variance must be a double too
 
@@ -163,11 +172,13 @@ class Table:
         if isinstance(rows, Table):
             self._require_width(rows)
             return require_in_range(rows, self)
-        return self.encoded(self._arrange(rows))
+        return self.recoded(self._arrange(rows), check_range=True)
 
-    def encoded(self, cells: Cells) -> "Table":
-        """As `match`, for cells whose columns are in this table's order."""
-        new = require_in_range(_encoded(cells, self.schema), self)
+    def recoded(self, cells: Cells, check_range: bool = False) -> "Table":
+        """Cells whose columns are in this table's order, encoded by its schema."""
+        new = _encoded(cells, self.schema)
+        if check_range:
+            require_in_range(new, self)
         for j, (name, column) in enumerate(zip(new.columns, self.schema, strict=True)):
             x = new.values[:, j]
             # The dtype of a column that is wholly missing says nothing.
@@ -297,9 +308,8 @@ def read_table(data: Any, counts: Any = None, columns: Any = None, resolution: A
     """
     if not isinstance(data, Table):
         cells = read_cells(data)
-        counts = None if counts is None else _read_counts(counts, cells)
-        return table_of(cells, counts, columns, resolution, {})
-    return _checked(data if counts is None else replace(data, counts=_read_counts(counts, data)))
+        return table_of(cells, read_counts(counts, cells), columns, resolution, {})
+    return _checked(data if counts is None else replace(data, counts=read_counts(counts, data)))
 
 
 def table_of(
@@ -407,7 +417,10 @@ def extremes(values: np.ndarray) -> np.ndarray:
     return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
 
 
-def _read_counts(counts: Any, table: Table | Cells) -> np.ndarray:
+def read_counts(counts: Any, table: Table | Cells) -> np.ndarray | None:
+    """Check how many times each row is said to occur."""
+    if counts is None:
+        return None
     rows = len(table.values)
     rule = f"counts must be {rows} whole numbers, one a row, none negative and not all zero"
     try:

@@ -3,16 +3,17 @@
 import gc
 import sys
 import uuid
-import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ....models.data.table import Table, extremes, read_rows, read_table, require_in_range
+from ....models.data.frames import Cells, read_cells
+from ....models.data.table import Table, require_in_range, table_of
+from .survey import Survey, fingerprint, misfits, unproven, whole_tallies
 
 # The driver sees a random sample of the rows: this many, and at most half of them.
 SAMPLE_ROWS = 100_000
@@ -42,41 +43,32 @@ def _in_order(part: Any, columns: pd.Index | None) -> Any:
     return part.reindex(columns=columns)
 
 
-class _Survey(NamedTuple):
-    """What the first reading of a partition found."""
-
-    size: int
-    fingerprint: int
-    extremes: np.ndarray
+def _survey(part: Any, header: pd.Index | None, named: Container) -> Survey | None:
+    return Survey.of(read_cells(_in_order(part, header)), named) if len(part) else None
 
 
-def _survey(part: Any, columns: pd.Index | None) -> _Survey | None:
-    if not len(part):
-        return None
-    values = read_rows(_in_order(part, columns)).values
-    return _Survey(len(values), zlib.crc32(values), extremes(values))
-
-
-def _read_again(part: Any, columns: pd.Index | None, start: int, fingerprint: int) -> Table:
-    """The partition's rows, indexed by their positions in the whole table."""
-    table = read_rows(_in_order(part, columns)) if len(part) else None
-    if table is None or zlib.crc32(table.values) != fingerprint:
+def _read_again(part: Any, header: pd.Index | None, start: int, expected: int) -> Cells:
+    """The partition's cells, indexed by their rows' positions in the whole table."""
+    cells = read_cells(_in_order(part, header)) if len(part) else None
+    if cells is None or fingerprint(cells) != expected:
         raise ValueError(
             f"The partition that starts at row {start:,} changed between two readings, as after a "
             "shuffle, an unseeded random step or an edit of its file. Fit table.persist(), or "
             "write the table to Parquet and fit what is read from there."
         )
-    return replace(table, index=pd.RangeIndex(start, start + len(table.values)))
+    return cells._replace(index=pd.RangeIndex(start, start + len(cells.values)))
 
 
-def _take(table: Table, rows: np.ndarray) -> Table:
-    return replace(table, values=table.values[rows], index=None)
+def _take(part: Any, header: pd.Index | None, start: int, expected: int, rows: np.ndarray) -> Any:
+    """Some rows as the user holds them, since each partition has its own codes for text."""
+    _read_again(part, header, start, expected)
+    return _in_order(part, header).take(rows, axis=0)
 
 
-def _prepare(function: Callable[..., Any], table: Table, *arguments: Any) -> Any:
+def _prepare(function: Callable[..., Any], cells: Cells, blank: Table, *arguments: Any) -> Any:
     from dask.sizeof import sizeof
 
-    shard = function(table.values, *arguments)
+    shard = function(blank.recoded(cells).values, *arguments)
     if type(shard).__module__ not in ("builtins", "numpy"):  # which Dask can measure
         sizeof.register(type(shard), _bytes_held)
     return shard
@@ -104,19 +96,24 @@ class Shards:
     collection. So a task may keep things in its shard only as a cache. Every reading of a
     partition must give the rows that the first gave.
 
+    `columns` and `resolution` are those of `read_table`.
+
     Attributes
     ----------
     sizes : ndarray
         The rows of each shard. Empty partitions are left out.
     extremes : ndarray
-        Rows that hold the least and the greatest value of each column, in each shard.
+        Rows that hold the least and the greatest value of each column, in each shard; NaN for text.
     sample : Table
-        The random rows that the driver holds, the same for every fit of the collection.
+        The random rows that the driver holds, the same for every fit of the collection. Its
+        schema holds for all the rows.
     sampled : list of ndarray
         Their positions within each shard.
     """
 
-    def __init__(self, table: Any, client: Any) -> None:
+    def __init__(
+        self, table: Any, client: Any, columns: Any = None, resolution: Any = None
+    ) -> None:
         if client is None:
             raise ValueError(
                 "A Dask collection needs client=, a dask.distributed.Client. To fit it on this "
@@ -125,43 +122,81 @@ class Shards:
         from dask import delayed
 
         self.collection, self.client, self._delayed = table, client, delayed
-        parts, columns = _partitions(table), getattr(table, "columns", None)
-        found = client.compute([delayed(_survey)(part, columns) for part in parts], sync=True)
-        surveyed = [(part, survey) for part, survey in zip(parts, found, strict=True) if survey]
-        if not surveyed:
+        parts, header = _partitions(table), getattr(table, "columns", None)
+        named = set(columns) if isinstance(columns, Mapping) else set()
+        found = client.compute([delayed(_survey)(part, header, named) for part in parts], sync=True)
+        parts = [part for part, survey in zip(parts, found, strict=True) if survey]
+        if not (surveys := list(filter(None, found))):
             raise ValueError("The table has no rows.")
-        self.sizes = np.array([survey.size for _, survey in surveyed])
-        self.extremes = np.concatenate([survey.extremes for _, survey in surveyed])
+        self.sizes = np.array([survey.size for survey in surveys])
+        self.extremes = np.concatenate([survey.extremes() for survey in surveys])
         starts = np.r_[0, self.sizes.cumsum()]
-        self._parts = [
-            delayed(_read_again)(part, columns, int(start), survey.fingerprint)
-            for (part, survey), start in zip(surveyed, starts, strict=False)
+        readings = [
+            (part, header, int(start), survey.fingerprint)
+            for part, survey, start in zip(parts, surveys, starts, strict=False)
         ]
-        self.sample = self._draw_sample(starts)
-        for part, (_, survey) in zip(self._parts, surveyed, strict=True):
-            try:
-                require_in_range(survey.extremes, self.sample)
-            except ValueError:  # read the partition again, to name the row
-                require_in_range(client.compute(part, sync=True), self.sample)
+        self._parts = [delayed(_read_again)(*reading) for reading in readings]
+        cells = self._draw_sample(readings, starts)
+        known = whole_tallies(surveys, cells)
+        self.sample = table_of(cells, None, columns, resolution, known)
+        if overruled := self._contradicted(unproven(surveys, self.sample)):
+            self.sample = table_of(cells, None, {**overruled, **(columns or {})}, resolution, known)
+        self.sample = replace(self.sample, index=None)  # until here, errors named the table's rows
+        self._require_usable(surveys)
 
-    def _draw_sample(self, starts: np.ndarray) -> Table:
+    def _draw_sample(self, readings: list[tuple], starts: np.ndarray) -> Cells:
         wanted = min(SAMPLE_ROWS, (starts[-1] + 1) // 2)
         chosen = np.sort(np.random.default_rng(0).choice(starts[-1], wanted, replace=False))
         shares = np.split(chosen, chosen.searchsorted(starts[1:-1]))
         self.sampled = [rows - start for rows, start in zip(shares, starts, strict=False)]
         tasks = [
-            self._delayed(_take)(*pair) for pair in zip(self._parts, self.sampled, strict=True)
+            self._delayed(_take)(*reading, rows)
+            for reading, rows in zip(readings, self.sampled, strict=True)
+            if len(rows)
         ]
         taken = self.client.compute(tasks, sync=True)
-        sample = replace(taken[0], values=np.concatenate([each.values for each in taken]))
-        read_table(replace(sample, index=pd.Index(chosen)))  # an error names the table's own row
-        return sample
+        join: Any = np.ma.concatenate if isinstance(taken[0], np.ndarray) else pd.concat
+        return read_cells(join(taken))._replace(index=pd.Index(chosen))
+
+    def _contradicted(self, doubted: list[int]) -> dict[Any, str]:
+        """A kind that any cell fits, for each doubted column that some partition contradicts."""
+        if not doubted:
+            return {}
+        sample, blank = self.sample, self._blank()
+        tasks = [self._delayed(misfits)(part, blank, sample.unit, doubted) for part in self._parts]
+        return {
+            sample.columns[j]: "ignore" if sample.schema[j].levels else "continuous"
+            for j in set().union(*self.client.compute(tasks, sync=True))
+        }
+
+    def _require_usable(self, surveys: list[Survey]) -> None:
+        sample = self.sample
+        for j in sample.modelled:
+            if sample.schema[j].kind == "continuous" and np.isnan(sample.values[:, j]).all():
+                raise ValueError(
+                    f"Column {sample.columns[j]!r} has too few values for a sample of the rows to "
+                    "show its spread. Drop it."
+                )
+        for part, survey in zip(self._parts, surveys, strict=True):
+            try:
+                require_in_range(survey.extremes(), sample)
+            except ValueError:  # read the partition again, to name the row
+                sample.recoded(self.client.compute(part, sync=True), check_range=True)
+
+    def _blank(self) -> Any:
+        """The sample's schema without its rows, as one task that all partitions share."""
+        blank = replace(self.sample, values=self.sample.values[:0].copy(), index=None, verbatim={})
+        return self._delayed(blank, traverse=False, pure=False)
 
     def hold(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """Keep `function(values, number of the shard, *arguments)` on the workers, as futures."""
+        """Keep `function(values, number of the shard, *arguments)` on the workers, as futures.
+
+        The values are encoded by the sample's schema.
+        """
+        blank = self._blank()
         return self.client.compute(
             [
-                self._delayed(_prepare, pure=False)(function, part, number, *arguments)
+                self._delayed(_prepare, pure=False)(function, part, blank, number, *arguments)
                 for number, part in enumerate(self._parts)
             ]
         )

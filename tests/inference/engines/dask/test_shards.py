@@ -108,3 +108,36 @@ def test_a_collection_is_answered_in_its_own_kind(client, fitted):
     assert_array_equal(map_rows(column, da.from_array(X[:, 0], 70)).compute(), X[:, 0])
     series = map_rows(column, dd.from_pandas(FRAME["a"], 3)).compute()
     pd.testing.assert_series_equal(series, FRAME["a"])
+
+
+def test_the_schema_holds_for_rows_outside_the_sample(client):
+    rng, rows = np.random.default_rng(0), 8000
+    frame = pd.DataFrame(rng.normal(size=(rows, 3)), columns=["a", "b", "coded"]).assign(
+        total=lambda f: f["a"] + f["b"],
+        pet=np.repeat(["dog", "cat"], rows // 2),
+        stars=rng.integers(1, 5, rows),
+        year=2024,
+        n=rng.negative_binomial(0.3, 0.0003, rows).astype(float),
+        name=[f"S{row}" for row in range(rows)],
+    )
+    before = Shards(dd.from_pandas(frame, 2), client)
+    kinds = before.sample.describe()["kind"]
+    assert kinds[["total", "year", "n", "name"]].tolist() == ["ignore", "ignore", "count", "ignore"]
+    row = np.setdiff1d(np.arange(rows // 2), before.sampled[0])[0]
+    odd = {"coded": -9999, "total": 9, "pet": "ant", "stars": 5, "year": 2025, "n": 7.5}
+    frame.loc[row, list(odd)] = list(odd.values())
+    shards = Shards(dd.from_pandas(frame, 2), client)
+    schema = dict(zip(frame, shards.sample.schema, strict=True))
+    assert schema["coded"].spike == -9999
+    assert schema["pet"].levels == ("ant", "cat", "dog")
+    assert (schema["stars"].support, schema["year"].support) == ((1, 2, 3, 4, 5), (2024, 2025))
+    assert schema["total"].kind == schema["n"].kind == "continuous"
+    assert_array_equal(held_rows(shards), read_table(frame).values)
+
+
+def test_text_is_answered_lazily_and_options_reach_the_schema(client):
+    frame = FRAME.assign(pet=pd.array(["cat", "dog"] * 100, "string"))
+    table = dd.from_pandas(frame, 3)
+    pd.testing.assert_frame_equal(map_rows(echo(frame), table).compute(), table.compute())
+    schema = Shards(table, client, {"pet": "ignore"}, {"a": 0.5}).sample.schema
+    assert (schema[0].step, schema[2].kind) == (0.5, "ignore")
