@@ -36,11 +36,13 @@ _ANY_DRESSED = re.compile("|".join(f"(?:{pattern})" for pattern in _DRESSED))
 _WITH_UNIT = re.compile(r"[-+]?\d+([.,]\d+)?\s?(?P<unit>[^\d\s]{1,6})")
 _MOST_DOSES = 11  # "5 mg", "10 mg" and "20 mg" are levels, and many more are measurements
 _SEPARATORS = ";\t|, "
+_FEWEST_SUMMED = 10  # rows, whose sums a last row does not match by chance
 _EXAMINED = 2000  # distinct labels, which are plenty to tell what a column is
 
 
 def require_sound_layout(cells: Cells) -> None:
-    """Refuse a table that was read with the wrong separator, or the wrong row as its header."""
+    """Refuse a table that was read with the wrong separator, or a row that is not data."""
+    _require_no_totals(cells)
     names = [str(name) for name in cells.columns]
     if len(names) == 1 and (separator := _unsplit(cells)):
         start = "Column" if cells.labels else "The header"
@@ -63,6 +65,25 @@ def require_sound_layout(cells: Cells) -> None:
         if len(again := np.flatnonzero(np.all(rows, axis=0))):
             row = row_label(cells.index, again[0])
             raise ValueError(f"Row {row!r} repeats the header, from {names[0]!r} on. Drop it.")
+
+
+def _require_no_totals(cells: Cells) -> None:
+    rows = np.flatnonzero(~np.isnan(cells.values).all(axis=1))
+    if len(rows) <= _FEWEST_SUMMED:
+        return
+    numeric = np.setdiff1d(np.arange(len(cells.columns)), list(cells.labels))
+    last = cells.values[rows[-1], numeric]
+    if not (given := ~np.isnan(last)).any():
+        return
+    rest, last = cells.values[: rows[-1], numeric[given]], last[given]
+    # A total is far beyond its parts, which a cell that equals their sum by chance is not.
+    summed = np.isclose(last, np.nansum(rest, axis=0), rtol=1e-6, atol=0)
+    summed &= np.abs(last) > 2 * np.fmax.reduce(np.abs(rest))
+    if summed.sum() > 1 and summed.mean() >= 0.5:
+        raise ValueError(
+            f"Row {row_label(cells.index, rows[-1])!r} holds the totals of the rows above it, as "
+            f"in column {cells.columns[numeric[given][summed][0]]!r}. Drop it."
+        )
 
 
 def _unsplit(cells: Cells) -> str | None:
@@ -96,7 +117,7 @@ def _has_title(cells: Cells) -> bool:
         nameless = (
             index is not None
             and not (cells.flat or any(index.names))
-            and (index.nlevels > 1 or (index.inferred_type == "string" and index.has_duplicates))
+            and (index.nlevels > 1 or index.inferred_type == "string")
         )
     last = len(cells.columns) - 1
     return nameless and last in cells.labels and np.sum(cells.values[:, last] == 0) == 1

@@ -28,7 +28,7 @@ class Cells(NamedTuple):
     columns: tuple[Hashable, ...]
     labels: dict[int, np.ndarray]
     dtypes: dict[int, Any]
-    index: pd.Index | None = None
+    index: pd.Index | None = None  # type: ignore[assignment]  # hides tuple.index
     kind: str = "numpy"
     flat: bool = False
     level_names: tuple[Hashable, ...] = (None,)

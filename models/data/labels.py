@@ -1,6 +1,7 @@
 """Cells that are not numbers: which are the same level, and which spell numbers."""
 
 import re
+import unicodedata
 from collections.abc import Hashable
 from numbers import Real
 from typing import Any
@@ -16,13 +17,13 @@ _ZERO_PADDED = re.compile(r"\s*0\d+\s*")
 
 
 def level_key(label: Any) -> str:
-    """What labels of one level share. Case and surrounding spaces do not count.
+    """What labels of one level share. Case, spacing and Unicode's variant forms do not count.
 
     Nor does type: a reader of files gives 1 or "1", True or "TRUE", by what else a column holds.
     """
     if isinstance(label, float) and label.is_integer():
         label = int(label)
-    key = str(label).strip().casefold()
+    key = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
     return _TRUTH.get(key, key)
 
 

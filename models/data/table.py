@@ -156,7 +156,7 @@ class Table:
                 cells: Any = column.support[0] if len(column.support) == 1 else np.nan
                 if column.terms:
                     parts = (weight * filled[..., k] for k, weight in column.terms)
-                    cells = column.observe(column.intercept + sum(parts))
+                    cells = column.observe(np.add(column.intercept, sum(parts)))
                 own = np.nan if given is None else given[..., j]
                 result[..., j] = np.where(np.isnan(own), cells, own)
         return result
@@ -253,7 +253,8 @@ class Table:
         series = [as_series(*pair, backend) for pair in zip(parts, self.columns, strict=True)]
         if self.flat:
             return series[0].to_native()
-        return nw.from_dict({each.name: each for each in series}, backend=backend).to_native()
+        # nw.from_dict would turn an Enum into a Categorical.
+        return series[0].to_frame().with_columns(*series[1:]).to_native()
 
     def _decoded(self, values: np.ndarray, j: int) -> pd.Series:
         verbatim = self.verbatim.get(self.columns[j])

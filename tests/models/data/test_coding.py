@@ -83,3 +83,8 @@ def test_unseen_and_impossible_cells_are_missing_and_given_back():
     assert answer["stars"].tolist() == [2.5, 3, 1]
     with pytest.raises(ValueError, match="'stars' holds 'many'"):
         table.match({"pet": "cat", "stars": "many"})
+
+
+def test_spellings_that_look_alike_are_one_level():
+    spellings = ["é b", "É  B ", "e\u0301\u00a0b", "é\tb", "other"]
+    assert read_table(spellings).values[:, 0].tolist() == [1, 1, 1, 1, 0]

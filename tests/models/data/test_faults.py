@@ -30,6 +30,7 @@ def with_cells(*cells):
         ("Survey,\na,b\nx,u\ny,u\n", "starts with 'b'.*title.*skiprows="),
         ("Survey\na,b\nx,u\ny,u\n", "starts with 'b'.*title.*skiprows="),
         ("a,b\nx,u\na,b\ny,u\n", "Row 1 repeats the header"),
+        ("a,b\n" + "1,2\n3,4\n" * 6 + "24,36\n", "Row 12 holds the totals"),
         ("a;b\n1;2\n3;4\n", "'a;b' holds '1;2'.*sep=';'"),
         ("a;b\n1,5;2,5\n3,5;4,5\n", "sep=';'"),
         ("a\tb\nx\tu\ny\tu\n", r"sep='\\t'"),
