@@ -1,5 +1,6 @@
 """Whether chains have converged, judged from plain arrays of draws."""
 
+import math
 from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -75,7 +76,7 @@ def check_convergence(draws: Mapping[str, ArrayLike], disagreement: float = 0.0)
 
     faults = []  # the lowest rank is the one to report
     for name, values in arrays.items():
-        series = values.reshape(*values.shape[:2], -1)
+        series = values.reshape(*values.shape[:2], math.prod(values.shape[2:]))
         if not np.isfinite(series).all():
             faults.append((0, f"Some draws of {name} are not finite: check the model's priors."))
             continue

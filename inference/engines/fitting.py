@@ -25,7 +25,7 @@ def open_table(
         return read_table(table, counts, columns, resolution), None, sampling
     if counts is not None:
         raise ValueError("counts cannot go with a Dask collection. Fit the short table here.")
-    shards = Shards(table, sampling.client)
+    shards = Shards(table, sampling.client, columns, resolution)
     return shards.sample, shards, replace(sampling, client=None, cores=1)
 
 

@@ -115,7 +115,7 @@ def predictive_check(
         source = fit.marginal([fit.table.columns[position]])
     rows, width = int(histogram.weights.sum()), len(source.table.columns)
     size = max(2000, min(50 * rows + 10_000, _SIMULATED_CELLS // width))
-    simulated = np.asarray(source.simulate(size, rng), float).reshape(size, width)
+    simulated = source.table.match(source.simulate(size, rng)).values
     hits = histogram.tally(simulated[:, position if width > 1 else 0])
     # A bin's count is binomial. Its chance is drawn too, so that the band owns up to the
     # simulation's error where the table is longer than the simulation.
@@ -130,5 +130,6 @@ def predictive_check(
     top = max(upper.max(), observed.max())
     ax.set(xlim=edges[[0, -1]], ylim=(-0.02 * top, 1.2 * top), ylabel="rows")
     style.label(ax.xaxis, style.column_name(fit.table, position) + histogram.remark)
+    style.name_levels(ax.xaxis, fit.table, position)
     style.legend(ax, loc="upper right", ncols=2, columnspacing=1)
     return ax

@@ -50,11 +50,42 @@ def rows_shown(shown: int, total: int) -> str:
 def telling_columns(fit: Fit) -> np.ndarray:
     """The columns' positions, from that in which clusters or features stand out most."""
     if isinstance(fit, MixtureFit):
-        between = fit.weights @ (fit.means - fit.weights @ fit.means) ** 2
-        strength = between / (fit.weights @ np.diagonal(fit.covariances, axis1=1, axis2=2))
+        means, covariances = moments(fit)
+        between = fit.weights @ (means - fit.weights @ means) ** 2
+        with np.errstate(invalid="ignore"):
+            strength = between / (fit.weights @ np.diagonal(covariances, axis1=1, axis2=2))
     else:
         strength = np.sum(signal_to_noise(require(fit, FeatureFit)) ** 2, axis=0)
-    return np.argsort(-strength.round(9), kind="stable")
+    kept = fit.table.modelled
+    return kept[np.argsort(-strength[kept].round(9), kind="stable")]
+
+
+def moments(fit: MixtureFit) -> tuple[np.ndarray, np.ndarray]:
+    """The clusters' means and covariances as they are drawn: labels at their codes, jittered."""
+    means, covariances, labels = fit.means, fit.covariances, np.asarray(fit.labels)
+    for j, width in enumerate(jitters(fit.table)):
+        if width and np.isnan(means[0, j]):
+            for k in range(len(means)):
+                codes = np.ma.masked_invalid(fit.table.values[labels == k, j])
+                means[k, j], covariances[k, j, j] = np.ma.filled([codes.mean(), codes.var()], 0.0)
+        covariances[:, j, j] += width**2 / 12
+    return means, covariances
+
+
+def jitters(table: Table) -> np.ndarray:
+    """For each column, the width over which its points are spread so that they can be seen."""
+    gaps = [np.diff(x.support).min() if len(x.support) > 1 else 0.0 for x in table.schema]
+    return 0.6 * np.array(gaps)
+
+
+def one_each(table: Table, position: int) -> np.ndarray | None:
+    """The values that a discrete column is drawn at; None if it is continuous."""
+    column, x = table.schema[position], table.values[:, position]
+    if column.kind == "count":
+        return column.from_counts(
+            np.unique(np.linspace(0, column.to_counts(np.nanmax(x)), 400).round())
+        )
+    return np.array(column.support) if column.support else None
 
 
 def signal_to_noise(fit: FeatureFit) -> np.ndarray:
@@ -66,7 +97,15 @@ def one_column(fit: Fit, column: Any) -> int:
     """The position of the named column, or else of the most telling one."""
     if column is None:
         return int(telling_columns(fit)[0])
-    return int(fit.table.positions([column])[0])
+    return int(drawable(fit.table, [column])[0])
+
+
+def drawable(table: Table, columns: Any) -> np.ndarray:
+    """The positions of some named columns, none of which may be one that was left out."""
+    positions = table.positions(columns)
+    for j in np.setdiff1d(positions, table.modelled):
+        raise ValueError(f"Column {table.columns[j]!r} was left out ({table.schema[j].note}).")
+    return positions
 
 
 class Histogram(NamedTuple):
@@ -82,6 +121,10 @@ class Histogram(NamedTuple):
         weights = np.ones(len(table.values)) if table.counts is None else table.counts
         rows = np.flatnonzero(~np.isnan(table.values[:, position]) & (weights > 0))
         values, weights = table.values[rows, position], weights[rows]
+        if table.schema[position].levels:
+            return cls(
+                np.arange(len(table.schema[position].levels) + 1) - 0.5, rows, values, weights
+            )
         return cls(_edges(values, weights.sum(), table.unit[position]), rows, values, weights)
 
     def heights(self, chosen: Any = slice(None)) -> np.ndarray:

@@ -5,16 +5,19 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from ...models.data.table import Table
 from ...models.options import interval_levels
 from ..results.mixture import MixtureFit
 from . import style
-from .data import Histogram, one_column, require
+from .data import Histogram, one_column, one_each, require
 
 
 def density(
     fit: MixtureFit, column: Any = None, *, prob: float = 0.9, ax: Axes | None = None
 ) -> Axes:
     """One column's predictive density and its pointwise credible band, over the histogram.
+
+    A discrete column has the probability of each value instead.
 
     Parameters
     ----------
@@ -38,18 +41,30 @@ def density(
         fit.marginal([fit.table.columns[position]]),
     )
     low, high = histogram.edges[[0, -1]] + 0.04 * np.ptp(histogram.edges) * np.array([-1, 1])
+    ax, band = style.prepare(ax, "Density"), f"{100 * prob:g}% band"
+    discrete = one_each(fit.table, position)
     # A narrow cluster could fall between the points of an even grid.
-    peaks = fit.means[:, position].clip(low, high)
-    grid = np.union1d(np.linspace(low, high, 400), peaks)
-    lower, upper = marginal.density_interval(grid, prob)
-
-    ax = style.prepare(ax, "Density")
-    ax.stairs(histogram.heights(), histogram.edges, fill=True, color=style.PALE, label="data")
-    band = f"{100 * prob:g}% band"
-    ax.fill_between(grid, lower, upper, color=style.BLUE, alpha=0.25, linewidth=0, label=band)
-    ax.plot(grid, np.exp(marginal.log_density(grid)), color=style.BLUE, label="mean")
-    ax.set(xlim=(low, high), ymargin=0.15, ylabel="density")
+    grid = np.union1d(
+        np.linspace(low, high, 400), np.nan_to_num(fit.means[:, position]).clip(low, high)
+    )
+    column = fit.table.schema[position]
+    inside = np.isfinite(column.bounds(grid)).all(axis=0)
+    grid = grid[inside] if discrete is None else discrete
+    rows = Table(grid[:, None], marginal.table.columns)
+    (lower, upper), mean = marginal.density_interval(rows, prob), np.exp(marginal.log_density(rows))
+    if discrete is None:
+        ax.stairs(histogram.heights(), histogram.edges, fill=True, color=style.PALE, label="data")
+        ax.fill_between(grid, lower, upper, color=style.BLUE, alpha=0.25, linewidth=0, label=band)
+        ax.plot(grid, mean, color=style.BLUE, label="mean")
+    else:
+        shares = np.isclose(histogram.values, grid[:, None], atol=1e-3) @ histogram.weights
+        width = 0.8 * np.diff(grid).min()
+        ax.bar(grid, shares / histogram.weights.sum(), width, color=style.PALE, label="data")
+        ax.vlines(grid, lower, upper, color=style.BLUE, alpha=0.4, linewidth=3, label=band)
+        ax.plot(grid, mean, "o", markersize=3, color=style.BLUE, label="mean")
+    ax.set(xlim=(low, high), ymargin=0.15, ylabel="density" if discrete is None else "probability")
     style.label(ax.xaxis, style.column_name(fit.table, position) + histogram.remark)
+    style.name_levels(ax.xaxis, fit.table, position)
     style.legend(ax)
     return ax
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from ..results.mixture import MixtureFit
-from .data import sample_rows
+from .data import jitters, moments, sample_rows
 
 SURE = 0.8  # the chance of its own cluster below which a row is marked
 _FEWEST_OF_A_CLUSTER = 25
@@ -31,7 +31,10 @@ class Sample(NamedTuple):
         # Shuffled, so that no cluster is painted over another.
         rows = np.random.default_rng(0).permutation(rows)
         values, labels = table.values[rows], labels[rows]
-        sure = fit.predict_proba(values)[np.arange(len(rows)), labels]
+        sure = fit.predict_proba(table.take(rows))[np.arange(len(rows)), labels]
+        codes = [column.spike if column.coded else np.nan for column in table.schema]
+        values[values == codes] = np.nan
+        values += jitters(table) * np.random.default_rng(0).uniform(-0.5, 0.5, values.shape)
         return cls(values, labels, sure < SURE, counts[rows])
 
     def gaps(self, positions: np.ndarray) -> np.ndarray:
@@ -45,7 +48,7 @@ class Sample(NamedTuple):
         values, gaps = self.values[:, positions], self.gaps(positions)
         rows = np.flatnonzero(gaps.any(axis=1))
         seen, labels = ~gaps[rows], self.labels[rows]
-        means, covariances = fit.means[:, positions][labels], _block(fit, positions)[labels]
+        means, covariances = moments(fit)[0][:, positions][labels], _block(fit, positions)[labels]
         known = np.where(seen[:, :, None] & seen[:, None], covariances, np.eye(len(positions)))
         shift = np.linalg.solve(known, np.where(seen, values[rows] - means, 0)[..., None])
         values[rows] = np.where(seen, values[rows], means + (covariances @ shift)[..., 0])
@@ -69,16 +72,16 @@ class Plane(NamedTuple):
 
 def _block(fit: MixtureFit, positions: np.ndarray) -> np.ndarray:
     """The clusters' covariances of some columns."""
-    return fit.covariances[:, positions[:, None], positions]
+    return moments(fit)[1][:, positions[:, None], positions]
 
 
 def best_plane(fit: MixtureFit, positions: np.ndarray) -> tuple[Plane, list[str]]:
     """Fisher's discriminants; with under three clusters, the widest directions that remain."""
-    unit, weights, origin = fit.table.unit[positions], fit.weights, fit.weights @ fit.means
+    unit, weights, means = fit.table.unit[positions], fit.weights, moments(fit)[0][:, positions]
     within = np.tensordot(weights, _block(fit, positions), 1) / np.outer(unit, unit)
     within += 1e-9 * np.trace(within) * np.eye(len(unit))
     first, second = np.triu_indices(fit.n_clusters, 1)
-    apart = (fit.means[first] - fit.means[second])[:, positions] / unit
+    apart = (means[first] - means[second]) / unit
     # Every pair counts equally, so that one far cluster does not squash the rest together.
     apart /= np.sqrt(1 + np.vecdot(apart, np.linalg.solve(within, apart.T).T))[:, None]
     count = min(fit.n_clusters - 1, 2)
@@ -89,7 +92,7 @@ def best_plane(fit: MixtureFit, positions: np.ndarray) -> tuple[Plane, list[str]
     directions *= np.sign(directions[np.abs(directions).argmax(axis=0), [0, 1]])
     names = [f"discriminant {i + 1}" for i in range(count)]
     names += [f"principal direction {i + 1}" for i in range(2 - count)]
-    return Plane(positions, directions / unit[:, None], origin[positions]), names
+    return Plane(positions, directions / unit[:, None], weights @ means), names
 
 
 def ellipses(fit: MixtureFit, plane: Plane, prob: float) -> list[np.ndarray]:
@@ -100,7 +103,7 @@ def ellipses(fit: MixtureFit, plane: Plane, prob: float) -> list[np.ndarray]:
         np.linspace(0, 2 * np.pi, 101),
     )
     circle = np.sqrt(squared) * np.array([np.cos(angles), np.sin(angles)])
-    centers = plane.project(fit.means[: fit.n_clusters, plane.positions])
+    centers = plane.project(moments(fit)[0][: fit.n_clusters, plane.positions])
     covariances = plane.directions.T @ _block(fit, plane.positions) @ plane.directions
     outlines = []
     for center, covariance in zip(centers, covariances, strict=False):

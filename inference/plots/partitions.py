@@ -29,7 +29,7 @@ def co_clustering(fit: MixtureFit, *, max_rows: int = 400, ax: Axes | None = Non
     """
     table = require(fit, MixtureFit).table
     rows = sample_rows(table, whole_number("max_rows", max_rows))
-    matrix, labels = fit.co_clustering(table.values[rows]), np.asarray(fit.labels)[rows]
+    matrix, labels = fit.co_clustering(table.take(rows)), np.asarray(fit.labels)[rows]
     belonging = np.sum(matrix, axis=1, where=labels[:, None] == labels)
     order = np.lexsort([-belonging, labels])
 

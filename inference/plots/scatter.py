@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from ...models.options import interval_levels
 from ..results.mixture import MixtureFit
 from . import style
-from .data import require, rows_shown, telling_columns
+from .data import drawable, require, rows_shown, telling_columns
 from .densities import draw_stacked
 from .geometry import SURE, Plane, Sample, best_plane, ellipses, wild
 
@@ -46,9 +46,9 @@ def clusters(
     'column 2'
     """
     table = require(fit, MixtureFit).table
-    positions = telling_columns(fit) if columns is None else table.positions(columns)
+    positions = telling_columns(fit) if columns is None else drawable(table, columns)
     if columns is None and len(positions) == 2:
-        positions = np.arange(2)
+        positions = np.sort(positions)
     interval_levels(prob)
     sample = Sample.of(fit, _MOST_ROWS)
     title = f"{fit.n_clusters} cluster{'s' * (fit.n_clusters != 1)}"
@@ -74,6 +74,10 @@ def clusters(
         _write_number(ax, cluster, x, high[1] if small else y, above=small)
     style.label(ax.xaxis, names[0])
     style.label(ax.yaxis, names[1])
+    for axis, position in zip(
+        (ax.xaxis, ax.yaxis), positions[: 2 * (len(positions) == 2)], strict=False
+    ):
+        style.name_levels(axis, table, position)
     if keys := _marks(sample, plane.positions):
         style.legend(ax, handles=keys)
     remarks = [f"{far:,} beyond the axes"] if far else []
@@ -108,7 +112,7 @@ def pairs(fit: MixtureFit, columns: Any = None, *, prob: float = 0.9, ax: Any = 
     (3, 3)
     """
     table = require(fit, MixtureFit).table
-    positions = np.sort(telling_columns(fit)[:5]) if columns is None else table.positions(columns)
+    positions = np.sort(telling_columns(fit)[:5]) if columns is None else drawable(table, columns)
     interval_levels(prob)
     count, sample = len(positions), Sample.of(fit, _MOST_ROWS // 2)
     if ax is None:
@@ -130,8 +134,10 @@ def pairs(fit: MixtureFit, columns: Any = None, *, prob: float = 0.9, ax: Any = 
         each.tick_params(labelbottom=i == count - 1)
         if i == count - 1:
             style.label(each.xaxis, style.column_name(table, positions[j], 20), fontsize="small")
+            style.name_levels(each.xaxis, table, positions[j])
         if j == 0 and i:
             style.label(each.yaxis, style.column_name(table, positions[i], 20), fontsize="small")
+            style.name_levels(each.yaxis, table, positions[i])
     keys = [_key(f"cluster {k}", style.color(k), "none") for k in range(min(fit.n_clusters, 20))]
     keys += _marks(sample, positions) if count > 1 else []
     style.legend(axes[0, -1], handles=keys, loc="upper right", ncols=1 + (len(keys) > 8))
@@ -184,6 +190,7 @@ def _draw_line(ax: Axes, fit: MixtureFit, sample: Sample, position: int) -> None
         style.legend(ax)
     ax.set(xlim=edges[[0, -1]], ylim=heights.max() * np.array([-0.05, 1.12]), ylabel="density")
     style.label(ax.xaxis, style.column_name(fit.table, position) + histogram.remark)
+    style.name_levels(ax.xaxis, fit.table, position)
 
 
 def _write_number(ax: Axes, cluster: int, x: float, y: float, above: Any) -> None:

@@ -94,6 +94,17 @@ def label(axis: Any, text: str, **options: Any) -> None:
         formatter.set_powerlimits((-3, 6))  # longer numbers would run into each other
 
 
+def name_levels(axis: Any, table: Table, position: int) -> None:
+    """If a column holds labels, write them at their codes."""
+    levels = [textwrap.fill(str(x)[:24], 12) for x in table.schema[position].levels]
+    if levels:
+        step = -(-len(levels) // 12)
+        shown = levels[::step]
+        axis.set_ticks(
+            range(0, len(levels), step), shown, fontsize="small", **literal("".join(shown))
+        )
+
+
 def _is_plain(font: font_manager.FontEntry) -> bool:
     """Upright, of ordinary weight, and not the font that has a placeholder for every letter."""
     regular = font.style == "normal" and font.weight in (400, "normal")

@@ -218,6 +218,8 @@ class MixtureFit(Fit, MixturePredictive):
                 values = np.diagonal(values, axis1=-2, axis2=-1)
             if "cluster" in posterior[name].dims:
                 values = values[:, :, judged]
+            if name.endswith("probabilities"):  # one that is all but certain need never change
+                values = values[:, :, np.abs(np.median(values, axis=(0, 1)) - 0.5) < 0.499]
             draws[_SPOKEN.get(name, name)] = values
         return check_convergence(draws, self._idata["point_estimate"].attrs["disagreement"])
 

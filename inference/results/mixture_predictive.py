@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from ...models.data.table import Table, column_names
 from ...models.families.base import Family
@@ -41,6 +42,7 @@ class MixturePredictive(Predictive):
         The result has `log_density`, `density_interval`, `simulate`, `impute` and `conditional`.
         """
         kept, families = self.table.positions(columns), []
+        self._require_parts(kept, alone=True)
         parts = {"weights": self.draws.parts["weights"]}
         for family in self.families:
             if len(places := np.flatnonzero(np.isin(kept, family.columns))):
@@ -65,7 +67,7 @@ class MixturePredictive(Predictive):
         """
         if not (known := column_names(given)):
             raise TypeError("`given` must name its columns: pass a dict or a frame.")
-        self.table.positions(known)
+        self._require_parts(self.table.positions(known), alone=False)
         others = [column for column in self.table.columns if column not in known]
         if not others:
             raise ValueError("Every column is given, so none is left to predict. Drop one.")
@@ -87,6 +89,17 @@ class MixturePredictive(Predictive):
             each = self._densities.log_likelihoods(new.values[start : start + _ROWS])
             ends[:, start : start + _ROWS] = np.exp(np.quantile(each, levels, axis=0))
         return new.per_row(ends[0], "lower"), new.per_row(ends[1], "upper")
+
+    def _require_parts(self, kept: np.ndarray, alone: bool) -> None:
+        """The model knows a column that was left out only through those that determine it."""
+        for j in kept:
+            name, column = self.table.columns[j], self.table.schema[j]
+            none_left = alone and not np.isin(kept, self.table.modelled).any()
+            if none_left or any(k not in kept for k, _ in column.terms):
+                raise ValueError(
+                    f"Column {name!r} was left out of the model ({column.note}). To use it by "
+                    f"itself, fit with columns={{{name!r}: 'continuous'}}."
+                )
 
     @cached_property
     def _densities(self) -> Densities:
@@ -121,11 +134,31 @@ class Conditional:
         self._wanted = np.arange(self._known, len(joint.table.columns))
         values = np.pad(cases.values, [(0, 0), (0, len(self._wanted))], constant_values=np.nan)
         self._rows = Table(values, joint.table.columns)
-        self._answer = replace(cases, columns=joint.table.columns[self._known :], flat=False)
+        wanted = joint.table.select(self._wanted)
+        own: Any = {"schema": wanted.schema, "dtypes": wanted.dtypes, "verbatim": {}}
+        self._answer = replace(cases, columns=wanted.columns, flat=False, **own)
 
     def mean(self) -> Any:
-        """The regression function: a row a case, a column a predicted column."""
+        """The regression function: a row a case, a column a predicted column.
+
+        A category has its most probable level.
+        """
         return self._predicted(self._joint.impute(self._rows))
+
+    def probabilities(self, column: Any = None) -> Any:
+        """(case, level): the probabilities of a predicted category or rating.
+
+        `column` names it, unless it is the only column predicted.
+        """
+        table = self._joint.table
+        at = self._wanted if column is None else table.positions([column])
+        if len(at) > 1 or at[0] < self._known or not (kind := table.schema[at[0]]).support:
+            raise ValueError("Name one predicted column that is a category or is ordinal.")
+        whole, logs = self._rows.values.copy(), []
+        for value in kind.support:
+            whole[:, at] = value
+            logs.append(self._log_ratio(whole, self._rows.values))
+        return self._answer.per_row(softmax(logs, axis=0).T, list(kind.levels or kind.support))
 
     def interval(self, prob: float = 0.9, random_seed: Seed = 0) -> tuple[Any, Any]:
         """The lower and upper ends of equal-tailed predictive intervals, each shaped as `mean`."""
@@ -137,7 +170,7 @@ class Conditional:
         values, answer = self._rows.values, self._answer
         require_memory(24 * whole_number("n", n) * values.size, "Simulating these rows", "Lower n.")
         rng = np.random.default_rng(random_seed)
-        gaps = self._joint._densities.draw_gaps(values, n, rng)
+        gaps = self._joint._draws(self._rows, np.arange(len(values)), n, rng)
         drawn = gaps[:, np.nonzero(np.isnan(values))[1] >= self._known].reshape(n, len(values), -1)
         index = None if answer.index is None or len(values) == 1 else answer.index.repeat(n)
         return replace(answer, index=index).like(np.concatenate(drawn.swapaxes(0, 1)))
@@ -151,12 +184,13 @@ class Conditional:
                 "row a case, or condition on a single case."
             )
         given = np.broadcast_to(self._rows.values, (len(new.values), len(self._rows.columns)))
-        result, each = np.empty(len(given)), self._joint._densities.log_likelihoods
-        for start in range(0, len(given), _ROWS):
-            part = slice(start, start + _ROWS)
-            whole = np.hstack([given[part, : self._known], new.values[part]])
-            result[part] = log_mean_exp(each(whole) - each(given[part]))
-        return new.per_row(result, "log_density")
+        whole = np.hstack([given[:, : self._known], new.values])
+        return new.per_row(self._log_ratio(whole, given), "log_density")
+
+    def _log_ratio(self, whole: np.ndarray, given: np.ndarray) -> np.ndarray:
+        each = self._joint._densities.log_likelihoods
+        parts = (slice(start, start + _ROWS) for start in range(0, len(given), _ROWS))
+        return np.concatenate([log_mean_exp(each(whole[at]) - each(given[at])) for at in parts])
 
     def _predicted(self, filled: np.ndarray) -> Any:
         return self._answer.like(filled[:, self._known :])

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from .coding import as_array, as_series, decode, encode
-from .columns import Column
+from .columns import Column, limits
 from .frames import Cells, as_frame, column_names, read_cells, unwrapped
 from .scales import LIMIT, center_and_unit, spread_of_the_rest
 from .schema import decide, kinds_asked, positions_of, require_finite, steps_asked
@@ -135,6 +135,10 @@ class Table:
         values = self.values.take(positions, axis=1)
         return replace(self, values=values, columns=columns, schema=tuple(schema))
 
+    def take(self, rows: np.ndarray) -> "Table":
+        """Some rows, which any method of a fit takes and answers in NumPy."""
+        return Table(self.values[rows], self.columns)
+
     def observe(self, rows: np.ndarray) -> np.ndarray:
         """Put simulated rows on their columns' grids, in place."""
         for j, column in enumerate(self.schema):
@@ -147,19 +151,39 @@ class Table:
 
         A left-out cell is that of `given` (rows, columns), if it has one. Otherwise a constant
         has its value, a determined column follows from its relation, and any other is missing.
+        Where a total is given and some of its parts are not, they are moved to agree with it.
         """
         if len(self.modelled) == len(self.schema):
             return filled
         result = np.array(filled, float)
+        if given is not None:
+            self._agree(result, given)
         for j, column in enumerate(self.schema):
             if column.kind == "ignore":
                 cells: Any = column.support[0] if len(column.support) == 1 else np.nan
                 if column.terms:
-                    parts = (weight * filled[..., k] for k, weight in column.terms)
+                    parts = (weight * result[..., k] for k, weight in column.terms)
                     cells = column.observe(np.add(column.intercept, sum(parts)))
                 own = np.nan if given is None else given[..., j]
                 result[..., j] = np.where(np.isnan(own), cells, own)
         return result
+
+    def _agree(self, filled: np.ndarray, given: np.ndarray) -> None:
+        """Continuous gaps share each total's miss by the least change, in their columns' units."""
+        totals = [j for j, column in enumerate(self.schema) if column.terms]
+        parts = sorted({k for j in totals for k, _ in self.schema[j].terms})
+        weights = np.array([[dict(self.schema[j].terms).get(k, 0) for k in parts] for j in totals])
+        free = np.isnan(given[:, parts]) & [self.schema[k].kind == "continuous" for k in parts]
+        known = given[:, totals] - [self.schema[j].intercept for j in totals]
+        if not len(rows := np.flatnonzero(free.any(axis=1) & ~np.isnan(known).all(axis=1))):
+            return
+        scales, at = free[rows] * self.unit[parts], (..., rows[:, None], parts)
+        seen = ~np.isnan(known[rows]) / self.unit[totals]
+        misses = np.nan_to_num(known[rows] - filled[at] @ weights.T) * seen
+        inverses = np.linalg.pinv(seen[..., None] * weights * scales[:, None], rtol=1e-3)
+        moved = filled[at] + np.vecdot(inverses, misses[..., None, :]) * scales
+        _, floors, ceilings, _ = limits([self.schema[k] for k in parts])
+        filled[at] = np.where(free[rows], moved.clip(floors, ceilings), filled[at])
 
     def match(self, rows: Any) -> "Table":
         """Read new rows by this table's schema, with their columns put in the order of its own.
