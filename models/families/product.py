@@ -10,14 +10,11 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import _support_point
 from pymc.logprob.abstract import _logprob
-from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
-from pytensor.graph.rewriting.basic import node_rewriter
-from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
-from pytensor.tensor.rewriting.basic import register_useless
+from pytensor.tensor.random.op import RandomVariable
 
 from ..core import CoreRV, as_floats, make_rv
+from ..partial_draws import refuse_partial_draws
 from .base import Arrays, Family
 
 
@@ -55,10 +52,9 @@ class MixtureRV(CoreRV):
     """Its parameters are the weights, the counts, the known labels, and then the families'."""
 
     name = "thali_mixture"
-    __props__ = (*RandomVariable.__props__, "families", "partial")  # type: ignore[assignment]
+    __props__ = (*RandomVariable.__props__, "families")  # type: ignore[assignment]
     _print_name = ("Mixture", r"\operatorname{Mixture}")
     families: tuple[Family, ...]
-    partial = False  # whether it would join a posterior's draws to some from the prior
 
     def by_name(self, parameters: Sequence[Any]) -> dict[str, Any]:
         """The families' parameters, from a list of all."""
@@ -66,11 +62,6 @@ class MixtureRV(CoreRV):
         return dict(zip(names, parameters[3:], strict=True))
 
     def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> np.ndarray:  # type: ignore[override]
-        if self.partial:
-            raise ValueError(
-                "These draws lack some of the components' variables, so rows would come from the "
-                "prior. A fit's idata is aligned and pooled: use fit.simulate or fit.to_arviz()."
-            )
         *parameters, size = arguments
         weights, labels, count = parameters[0], parameters[2], parameters[0].shape[-1]
         shapes = [p.shape[: p.ndim - n] for p, n in zip(parameters, self.ndims_params, strict=True)]
@@ -85,23 +76,7 @@ class MixtureRV(CoreRV):
         return draw_rows(self.families, rng, which.ravel(), parts).reshape(*size, -1)
 
 
-@register_useless
-@node_rewriter([MixtureRV])
-def _refuse_partial_draws(_: Any, node: Any) -> Any:
-    """`pm.sample_posterior_predictive` would silently redraw whatever its draws lack."""
-    if node.op.partial or not {True, False} <= set(map(_is_given, node.inputs[5:])):
-        return None
-    refusing = MixtureRV(families=node.op.families, signature=node.op.signature, partial=True)
-    return refusing.make_node(*node.inputs).outputs
-
-
-def _is_given(parameter: Any) -> bool | None:
-    """True if a function takes a parameter as its input, False if it draws it, and else None."""
-    sources = list(ancestors([parameter]))
-    if any(each.owner and isinstance(each.owner.op, RNGConsumerOp) for each in sources):
-        return False
-    roots = [each for each in sources if each.owner is None]
-    return any(not isinstance(each, Constant | SharedVariable) for each in roots) or None
+refuse_partial_draws(MixtureRV, lambda node: [node.inputs[5:]])
 
 
 class Mixture(pm.Distribution):

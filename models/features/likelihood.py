@@ -9,14 +9,26 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.transforms import Interval, _default_transform
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.math import Dot
 from pytensor.tensor.random.basic import NormalRV
 from pytensor.tensor.random.op import RandomVariable
 
 from ..core import as_floats
+from ..partial_draws import refuse_partial_draws
 
 
 class LinearGaussianRV(NormalRV):
     """A normal variable whose NaN cells are integrated out."""
+
+
+def _products(node: Any) -> list[Any]:
+    """The factors of each product in the mean: a Z and its loadings mean nothing apart."""
+    nodes = [each.owner for each in ancestors([node.inputs[2]]) if each.owner]
+    return [each.inputs for each in nodes if isinstance(getattr(each.op, "core_op", each.op), Dot)]
+
+
+refuse_partial_draws(LinearGaussianRV, _products)
 
 
 class LinearGaussian(pm.Normal):

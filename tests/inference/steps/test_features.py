@@ -397,3 +397,13 @@ def test_advice_on_a_full_cap_and_a_large_trace(caplog):
     for _ in range(300):
         point, _ = step.step(point)
     assert caplog.text.count("All 2 slots of 'z' are in use") == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"max_features": 4, "prior": "beta-bernoulli"}])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_pymcs_posterior_predictive_refuses_a_fits_aligned_draws(options):
+    quick = {"draws": 50, "chains": 1, "random_seed": 0, "progressbar": False}
+    fit = thali.fit_features(workloads.blocks(0, 100).x, **quick, **options)
+    assert fit.n_features == 4
+    with pytest.raises(ValueError, match=r"fit\.simulate or fit\.to_arviz"):
+        pm.sample_posterior_predictive(fit.idata, model=fit.model, progressbar=False)
