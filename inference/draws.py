@@ -59,7 +59,7 @@ class Draws:
         """(chain, kept): about `wanted` draws, as s, evenly spaced in every chain."""
         chains, draws = self.sizes.shape
         each = min(draws, max(1, wanted // chains))
-        return np.arange(chains)[:, None] * draws + (np.arange(1, each + 1) * draws // each - 1)
+        return np.arange(chains)[:, None] * draws + spaced(draws, each)
 
     def members(self, chosen: np.ndarray) -> np.ndarray:
         """The parts of the draws `chosen`, one draw after another."""
@@ -78,6 +78,11 @@ class Draws:
         result = np.zeros(used.shape + values.shape[1:], values.dtype)
         result[used] = values
         return result
+
+
+def spaced(length: int, wanted: int) -> np.ndarray:
+    """`wanted` evenly spaced places in a chain, the last of which is its end."""
+    return np.arange(1, wanted + 1) * length // wanted - 1
 
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

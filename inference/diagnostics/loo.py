@@ -71,6 +71,12 @@ def leave_one_out(
     )
 
 
+def untied(block: np.ndarray) -> np.ndarray:
+    """PSIS refuses ties, which a row with no values has. This adds a ramp far below any error."""
+    chains, draws, _ = block.shape
+    return block + np.linspace(0, 1e-9, chains * draws).reshape(chains, draws, 1)
+
+
 def _score(block: np.ndarray, smooth_all: bool) -> np.ndarray:
     """Each row's expected log density, Pareto k and effective number of parameters."""
     from arviz_stats.base import array_stats
@@ -78,8 +84,7 @@ def _score(block: np.ndarray, smooth_all: bool) -> np.ndarray:
     flat = block.reshape(-1, block.shape[2])
     elpd, pareto_k = -log_mean_exp(-flat), np.full(flat.shape[1], np.nan)
     if (uneven := smooth_all | (elpd - flat.min(axis=0) > _EVEN)).any():
-        # PSIS refuses ties, which a row with no values has. The ramp is far below any error.
-        each = flat.T[uneven] + np.linspace(0, 1e-9, len(flat))
+        each = untied(block[..., uneven]).reshape(len(flat), -1).T
         log_weights, pareto_k[uneven] = array_stats.psislw(each, axis=-1)
         elpd[uneven] = log_mean_exp((log_weights + each).T) + np.log(len(flat))
     return np.array([elpd, pareto_k, log_mean_exp(flat.copy()) - elpd])

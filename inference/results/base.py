@@ -4,7 +4,7 @@ import html
 import json
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -19,9 +19,10 @@ from ...models.spec import Spec
 from ..diagnostics.convergence import Convergence
 from ..diagnostics.loo import leave_one_out
 from . import storage
+from .export import export
 from .notes import Note
 from .plain_data import decode, encode
-from .predictive import Predictive
+from .predictive import Predictive, Seed
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDDataLOO
@@ -161,9 +162,44 @@ class Fit(Predictive):
 
         A whole row is left out at a time, with its label or features integrated out.
         """
-        rows = np.arange(len(self.table.values))
-        blocks = np.array_split(rows, -(-len(rows) // 4096))
-        return leave_one_out(map(self._log_likelihood, blocks), len(rows), self.table.counts)
+        blocks = (block for _, block in self._log_likelihood_blocks())
+        return leave_one_out(blocks, len(self.table.values), self.table.counts)
+
+    def to_arviz(
+        self,
+        columns: Any = None,
+        *,
+        var_names: Sequence[str] | None = None,
+        draws: int | None = None,
+        random_seed: Seed = 0,
+    ) -> xr.DataTree:
+        """The fit with its log-likelihood, prior and predictive draws, for ArviZ's functions.
+
+        A row with a count is repeated. The log-likelihood is that of whole rows, as in `loo`. The
+        two prior groups are left out if the fit has no `model`, or its prior cannot be drawn from.
+
+        Parameters
+        ----------
+        columns : name or list of names, optional
+            Those to observe and replicate, each as a variable. The default is one: that with the
+            fewest gaps. A gap holds a predictive draw, and is marked in `constant_data`. With
+            several, `plot_loo_pit` needs the first as its `var_names`.
+        var_names : list of str, optional
+            Variables of `idata.posterior` to give whole. The default is up to 24 numbers: the
+            scalars, and the largest clusters or features in the first few columns.
+        draws : int, optional
+            The most to keep of each chain, evenly spaced. By default the chains have 1,000 in all,
+            or as few as 100 to keep the log-likelihood and the replicates within 256 MB.
+        random_seed : int or Generator, optional
+
+        Examples
+        --------
+        >>> import thali
+        >>> fit = thali.fit_mixture([1.1, 0.9, 1.3, 5.2, 4.9], draws=100, progressbar=False)
+        >>> fit.to_arviz()["log_likelihood"]["column 0"].shape
+        (4, 100, 5)
+        """
+        return export(self, columns, var_names, draws, random_seed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, its table included, as one netCDF file. `thali.load` reads it.
@@ -178,6 +214,16 @@ class Fit(Predictive):
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
+    def _log_likelihood_blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Successive rows' positions and log-likelihood, few enough at a time to hold."""
+        rows = np.arange(len(self.table.values))
+        for which in np.array_split(rows, -(-len(rows) // 4096)):
+            yield which, self._log_likelihood(which)
+
+    def _whole_rows(self, values: np.ndarray) -> np.ndarray:
+        """The table's columns, from those that the model observes."""
+        return values
+
     @abstractmethod
     def _headline(self) -> str: ...
 
@@ -190,6 +236,21 @@ class Fit(Predictive):
     @abstractmethod
     def _log_likelihood(self, which: np.ndarray) -> np.ndarray:
         """(chain, draw, row) for fitted rows, with their own latent variables integrated out."""
+
+    @property
+    @abstractmethod
+    def _scored_draws(self) -> np.ndarray:
+        """Where the draws of `_log_likelihood` are, in each chain of the posterior."""
+
+    @abstractmethod
+    def _replicate(
+        self, chosen: np.ndarray, n: int, columns: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """(chain, draw, row, column): `n` new rows from each `chosen` one of the scored draws."""
+
+    @abstractmethod
+    def _observed_variable(self) -> Any:
+        """The variable of `model` that observes the table."""
 
 
 def load(path: str | os.PathLike[str]) -> Any:

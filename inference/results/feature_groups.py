@@ -89,7 +89,7 @@ def make_groups(
     groups = {
         "posterior": xr.Dataset(posterior, coords | own_coords),
         "estimate": xr.Dataset(estimate),
-        "states": _states(spec, kept, z, thinned),
+        "states": _states(spec, kept, z, thinned).assign_attrs(every=every),
         "relation": xr.Dataset(
             {name: (dims, x) for dims, (name, x) in zip(axes, vars(relation).items(), strict=True)}
         ),

@@ -16,10 +16,10 @@ from ..diagnostics.convergence import FEWEST_DRAWS, Convergence, check_convergen
 from ..draws import Draw
 from ..features.predict.predictor import Predictor
 from ..features.records import kept_every, record
-from ..steps.feature_patterns import feature_table
+from ..steps.feature_patterns import find_likelihood
 from ..steps.features import FeatureGibbs
 from ..steps.graph import parents
-from ..steps.values import by_draw
+from ..steps.values import by_draw, observed_table
 from .base import Fit
 from .feature_groups import make_groups
 
@@ -71,7 +71,8 @@ class FeatureFit(Fit):
             raise UnsupportedModelError(f"No FeatureFit: {reason}. {remedy}") from None
         if "sample_stats" not in idata.children or "loglik" not in idata["sample_stats"]:
             raise ValueError("The draws have no `loglik` statistic. Let pm.sample choose the step.")
-        table, posterior = feature_table(model, matrices[0]), idata["posterior"]
+        table = observed_table(model, find_likelihood(model, matrices[0])[0])
+        posterior = idata["posterior"]
         loglik, others = idata["sample_stats"]["loglik"].values, parents(model, tensors(spec))
         drawn = {role: by_draw(model, rv, posterior, loglik.shape) for role, rv in roles.items()}
         given = {each: by_draw(model, each, posterior, loglik.shape) for each in tensors(spec)}
@@ -227,10 +228,27 @@ class FeatureFit(Fit):
     def _simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return self._relation.of_rows(self._predictor.simulate(n, rng))
 
-    def _replicate(self, chain: int, state: int, rng: np.random.Generator) -> np.ndarray:
-        """A whole table, simulated from one kept draw."""
-        length = len(self.table.values)
-        return self._relation.of_rows(self._predictor.replicate(chain, state, length, rng))
+    @property
+    def _scored_draws(self) -> np.ndarray:
+        draws, kept = self._posterior.sizes["draw"], self._predictor.arrays["a"].shape[1]
+        every = self.idata["states"].attrs.get("every", -(-draws // kept))  # format 1 lacks it
+        return np.arange(draws)[:: every * self._predictor.stride]
+
+    def _replicate(
+        self, chosen: np.ndarray, n: int, columns: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        scored, rows = self._predictor.scored, self._predictor.rows
+        result = np.empty((len(scored), len(chosen), n, len(columns)))
+        for chain, draw in np.ndindex(result.shape[:2]):
+            values = scored[chain][chosen[draw]].simulate(n, rows, rng)
+            result[chain, draw] = self._whole_rows(values)[:, columns]
+        return result
+
+    def _observed_variable(self) -> Any:
+        return find_likelihood(self.model, FeatureGibbs.matrix(self.model, None))[0]
+
+    def _whole_rows(self, values: np.ndarray) -> np.ndarray:
+        return self._relation.of_rows(values)
 
     def _fill_mean(self, rows: Table, which: np.ndarray) -> np.ndarray:
         given = rows.values[which]

@@ -15,7 +15,8 @@ from ..diagnostics import partitions
 from ..diagnostics.alignment import LabelDraws, draw_partitions, estimate_labels
 from ..diagnostics.convergence import Convergence, check_convergence
 from ..diagnostics.partitions import CredibleBall, Loss
-from ..draws import Draws
+from ..draws import Draws, spaced
+from ..steps.mixture import only_mixture
 from . import mixture_groups as groups
 from .base import Fit
 from .mixture_predictive import MixturePredictive
@@ -194,6 +195,24 @@ class MixtureFit(Fit, MixturePredictive):
     def _log_likelihood(self, which: np.ndarray) -> np.ndarray:
         each = self._densities.log_likelihoods(self.table.values[which])
         return each.reshape(*self.draws.sizes.shape, -1)
+
+    @property
+    def _scored_draws(self) -> np.ndarray:
+        return spaced(self._idata["posterior"].sizes["draw"], self.draws.sizes.shape[1])
+
+    def _replicate(
+        self, chosen: np.ndarray, n: int, columns: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        some = self.marginal([self.table.columns[column] for column in columns])
+        places = np.arange(self.draws.sizes.size).reshape(self.draws.sizes.shape)[:, chosen]
+        result = np.empty((*places.shape, n, len(columns)))
+        for at, place in np.ndenumerate(places):
+            one = MixturePredictive(some.table, some.families, some.draws.take(np.array([[place]])))
+            result[at] = one._simulate(n, rng)
+        return result
+
+    def _observed_variable(self) -> Any:
+        return only_mixture(self.model)
 
     def _diagnose(self) -> Convergence:
         posterior = self._idata["posterior"]

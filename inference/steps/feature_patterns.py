@@ -13,7 +13,6 @@ from pytensor.tensor.random.basic import NormalRV
 
 from ...models.core import UnsupportedModelError
 from ...models.data.redundancy import Relation
-from ...models.data.table import Table
 from ...models.features.laws import LAWS, FeatureMatrix
 from ...models.features.likelihood import LinearGaussianRV, LoadingsRV, ScaleRV
 from ...models.features.priors import FeatureMatrixRV
@@ -21,7 +20,7 @@ from ...models.features.spec import FeatureSpec, ScalePrior, Spread
 from ...models.spec import tensors
 from .graph import other_uses, parameters, parents, unwrap
 from .matcher import GraphMatcher
-from .values import as_built, evaluate, observed_table
+from .values import as_built, evaluate
 
 
 def feature_matrix(matcher: GraphMatcher, z: Any) -> FeatureMatrix:
@@ -37,7 +36,7 @@ def feature_matrix(matcher: GraphMatcher, z: Any) -> FeatureMatrix:
 def linear_gaussian(matcher: GraphMatcher, z: Any) -> FeatureSpec:
     """The pattern of a whole model that `FeatureChain` can sample."""
     model, matrix = matcher.model, feature_matrix(matcher, z)
-    x, loadings, terms = _likelihood(model, z)
+    x, loadings, terms = find_likelihood(model, z)
     if matrix.prior.keeps_frequencies and tensors(matrix.prior):
         raise UnsupportedModelError(f"the frequencies of {z.name!r} are not its own sticks")
     noise = _spread(matcher, "noise_sd", sigma := matcher.parameters(x)[1])
@@ -77,7 +76,7 @@ def _spread(matcher: GraphMatcher, role: str, sd: Any) -> Spread:
     return Spread(math.prod(rest, start=pt.constant(1.0, dtype="float64")), scale, tuple(shares))
 
 
-def _likelihood(model: pm.Model, z: Any) -> tuple[Any, Any, list[Any]]:
+def find_likelihood(model: pm.Model, z: Any) -> tuple[Any, Any, list[Any]]:
     """Find x ~ Normal(z @ loadings + a sum of terms, sigma), with one sigma a column at most."""
     for x in other_uses(model, z, []):
         if x in model.observed_RVs and type(x.owner.op) in (NormalRV, LinearGaussianRV):
@@ -102,11 +101,6 @@ def _operands(variable: Any, operation: type) -> list[Any]:
     if isinstance(op, Elemwise) and isinstance(op.scalar_op, operation):
         return [each for part in variable.owner.inputs for each in _operands(part, operation)]
     return [variable]
-
-
-def feature_table(model: pm.Model, z: Any) -> Table:
-    """The table whose rows hold the features `z`."""
-    return observed_table(model, _likelihood(model, z)[0])
 
 
 def _relation(model: pm.Model, x: Any) -> Relation:

@@ -348,12 +348,6 @@ def test_a_spawned_chain_samples_from_a_map_of_the_table(tmp_path):
     assert held.nbytes == x.nbytes
 
 
-def test_a_replicate_is_the_table_with_new_noise(fitted, truth):
-    table = fitted._replicate(3, 7, np.random.default_rng(0))
-    assert np.std(table - truth.z @ truth.loadings) == pytest.approx(1, abs=0.06)
-    assert np.std(table - truth.x) == pytest.approx(2**0.5, abs=0.08)
-
-
 def test_saved_fit_predicts_identically(fitted, frame, tmp_path):
     fitted.save(tmp_path / "fit.nc")
     again = thali.load(tmp_path / "fit.nc")

@@ -214,22 +214,25 @@ class Predictor:
         parts = [state.simulate(size, self.rows, rng) for state, size in pairs if size]
         return rng.permutation(np.concatenate(parts))
 
-    def replicate(
-        self, chain: int, state: int, length: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        """The `length` fitted rows drawn afresh, given their features in one kept draw."""
-        draw = self.states[chain * len(self.states) // self.chains + state]
-        return rng.normal(draw.held(np.arange(length)) @ draw.loadings + draw.offset, draw.noise_sd)
+    @property
+    def stride(self) -> int:
+        """The spacing, among the kept draws, of those that score the fitted rows."""
+        return max(1, len(self.states) // (1000 if self.rows <= 1000 else 400))
+
+    @property
+    def scored(self) -> list[list[KeptDraw]]:
+        """Those draws, chain by chain."""
+        length = len(self.states) // self.chains
+        return [
+            self.states[c * length : (c + 1) * length : self.stride] for c in range(self.chains)
+        ]
 
     def left_out(self, x: np.ndarray, which: np.ndarray) -> np.ndarray:
         """(chain, draw, row): fitted rows' densities, given the other rows' features only."""
         rng, keys = np.random.default_rng(0), _keys(x)
-        length = len(self.states) // self.chains
-        step = max(1, length * self.chains // (1000 if self.rows <= 1000 else 400))
-        chains = [self.states[c * length : (c + 1) * length : step] for c in range(self.chains)]
         return np.array(
             [
                 [state.integrate(x, self.rows, keys, rng, which)[0] for state in chain]
-                for chain in chains
+                for chain in self.scored
             ]
         )
