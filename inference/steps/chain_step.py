@@ -13,6 +13,7 @@ from ...models.spec import map_tensors, tensors
 from ..chain import SpecChain
 from .graph import Point
 from .matcher import Match
+from .shuffling import Shuffle
 from .transforms import Transforms
 from .values import Inputs
 
@@ -36,10 +37,13 @@ class ChainStep(BlockedStep):
     inputs : Inputs
         The Spec's given values. Its `varying` is not empty if other steps sample some.
     chain : SpecChain
+    shuffle : Shuffle, optional
+        Set by a bare `pm.sample`, to store each draw's slots from a random one on.
     """
 
     name: ClassVar[str]  # the key of its options in `pm.sample(thali={name: {...}})`
     claims: ClassVar[tuple[type, ...]] = ()
+    shuffle: Shuffle | None = None
     _state_class = ChainStepState
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -49,8 +53,7 @@ class ChainStep(BlockedStep):
     def __init__(self, model: pm.Model, found: Match[Any], rng: Any = None) -> None:
         self.vars = [model.rvs_to_values[rv] for rv in dict.fromkeys(found.variables.values())]
         self.stats_dtypes = [{name: kind for name, (kind, _) in self.stats_dtypes_shapes.items()}]
-        expressions = {str(i): each for i, each in enumerate(tensors(found.spec))}
-        self.inputs = Inputs(model, expressions)
+        self.inputs = Inputs(model, tensors(found.spec))
         self._template = map_tensors(found.spec, lambda each: each.type())
         self.inputs.refresh(model.initial_point() if self.inputs.varying else {})
         self.chain = self.new_chain(self._spec())
@@ -86,12 +89,15 @@ class ChainStep(BlockedStep):
             chain.read(self.transforms.read(point))
         statistics = chain.advance()
         chain.iteration += 1
-        self.written = self.transforms.write(chain.write(), point)
+        values = chain.write()
+        if self.shuffle:
+            self.shuffle.apply(self.rng, values, statistics)
+        self.written = self.transforms.write(values, point)
         # The trace reads a point by position, and this keeps its order.
         return point | self.written, [statistics]
 
     def _spec(self) -> Any:
-        values = (self.inputs.values[str(i)] for i in range(len(self.inputs.values)))
+        values = iter(self.inputs.values)
         return map_tensors(self._template, lambda _: next(values))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:

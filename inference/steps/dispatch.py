@@ -11,6 +11,7 @@ from ...models.core import MODELS, CoreRV, UnsupportedModelError
 from ...models.hyperpriors import LearnedGammaRV
 from .chain_step import ChainStep
 from .graph import Point
+from .shuffling import Shuffle
 
 _log = logging.getLogger("pymc")
 _STEPS: list[type[ChainStep]] = []
@@ -25,7 +26,7 @@ def register[S: type[ChainStep]](step: S) -> S:
 class _Sharing(NamedTuple):
     """How our steps would share a model's variables."""
 
-    steps: list[tuple[Any, Any, set[Any]]]  # each one's class, target and variables
+    steps: list[tuple[Any, Any, dict[str, Any]]]  # each one's class, target and variables by role
     reasons: list[str]  # why others could not be made
 
     @classmethod
@@ -34,14 +35,14 @@ class _Sharing(NamedTuple):
         for kind in _STEPS:
             for target in kind.targets(model):
                 try:
-                    steps.append((kind, target, set(kind.match(model, target).variables.values())))
+                    steps.append((kind, target, kind.match(model, target).variables))
                 except UnsupportedModelError as reason:
                     reasons.append(str(reason))
         return cls(steps, list(dict.fromkeys(reasons)))
 
     def left(self, rvs: list[Any]) -> list[Any]:
         """Those that no step takes. NUTS may have them, unless it would sample one wrongly."""
-        left = [rv for rv in rvs if not any(rv in taken for _, _, taken in self.steps)]
+        left = [rv for rv in rvs if not any(rv in taken.values() for _, _, taken in self.steps)]
         why = "; ".join(self.reasons) or "no likelihood of thali's uses it directly"
         for rv in left:
             if rv.dtype != "float64" or getattr(rv.owner.op, "needs_own_step", False):
@@ -66,7 +67,7 @@ def _is_left_to_pymc(rv: Any) -> bool:
     if model not in _TAKEN or _TAKEN[model][0] != len(model.named_vars):
         sharing = _Sharing.of(model)
         sharing.left([x for x in model.free_RVs if _is_ours(x) and x.dtype == "float64"])
-        names = {each.name for _, _, taken in sharing.steps for each in taken}
+        names = {each.name for _, _, taken in sharing.steps for each in taken.values()}
         _TAKEN[model] = len(model.named_vars), names
     return rv.name not in _TAKEN[model][1]
 
@@ -102,8 +103,12 @@ class Dispatch(BlockedStep):
         steps = [
             kind(target, model=model, **options.get(kind.name, {}))
             for kind, target, taken in sharing.steps
-            if taken.intersection(rvs)
+            if set(taken.values()).intersection(rvs)
         ]
+        if len(sharing.steps) == len(steps) == 1 and not left:
+            steps[0].shuffle = Shuffle.of(model, sharing.steps[0][2])
+            if steps[0].shuffle:
+                _log.info("Each draw's slots are shuffled. Use from_draws to align and check them.")
         if left:
             given = {"initial_point": initial_point, "compile_kwargs": compile_kwargs}
             steps.append(pm.NUTS(left, model=model, **given, **options.get("nuts", {})))

@@ -46,13 +46,12 @@ class GraphMatcher:
         self.known += [(rv, position) for position in range(len(found))]
         return found
 
-    def take(self, role: str, rv: Any, rv_type: type, again: bool = False) -> list[Any] | None:
+    def take(self, role: str, rv: Any, rv_type: type) -> list[Any] | None:
         """Give `rv` a role and return its parameters, if it is free for one and of that type.
 
-        It must be under its default transform or none, as any other may be a constraint. With
-        `again`, it may have another role already.
+        It must be under its default transform or none, as any other may be a constraint.
         """
-        model, taken = self.model, rv in self.variables.values() and not again
+        model, taken = self.model, rv in self.variables.values()
         if rv not in model.free_RVs or not isinstance(rv.owner.op, rv_type):
             return None
         usual = type(None), type(_default_transform(rv.owner.op, rv))

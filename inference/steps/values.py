@@ -27,60 +27,50 @@ class Inputs:
 
     Attributes
     ----------
-    values : dict
-        The arrays, by name, as of the last `refresh`. Masked cells are NaN. Do not write to them.
-    varying : set
-        The names that depend on free variables.
+    values : list
+        The arrays, as of the last `refresh`. Masked cells are NaN. Do not write to them.
+    varying : list
+        The positions of those that depend on free variables.
     """
 
-    def __init__(self, model: pm.Model, expressions: Mapping[str, Variable]) -> None:
-        self.varying = {name for name, each in expressions.items() if parents(model, [each])}
-        graphs = dict(
-            zip(expressions, model.replace_rvs_by_values(list(expressions.values())), strict=True)
-        )
+    def __init__(self, model: pm.Model, expressions: list[Variable]) -> None:
+        self.varying = [i for i, each in enumerate(expressions) if parents(model, [each])]
+        graphs = model.replace_rvs_by_values(expressions)
+        self.values: list[Any] = [None] * len(graphs)
         self._fixed = {
-            name: _without_free_shapes(model, graph)
-            for name, graph in graphs.items()
-            if name not in self.varying
+            i: _without_free_shapes(model, graph)
+            for i, graph in enumerate(graphs)
+            if i not in self.varying
         }
-        # For each shared variable, the names that depend on it, and the value last seen in it.
-        self._users: dict[SharedVariable, set[str]] = {}
-        for name, graph in self._fixed.items():
+        self._stale = set(self._fixed)
+        # For each shared variable, the positions that depend on it, and the value last seen in it.
+        self._users: dict[SharedVariable, set[int]] = {}
+        self._seen: dict[SharedVariable, object] = {}
+        for i, graph in self._fixed.items():
             for root in graph_inputs([graph]):
                 if isinstance(root, SharedVariable):
-                    self._users.setdefault(root, set()).add(name)
-        self._seen: dict[SharedVariable, object] = {}
-        self._order = sorted(self.varying)
-        self._function = None
+                    self._users.setdefault(root, set()).add(i)
         if self.varying:
             self._keys = [value.name for value in model.value_vars]
+            outputs = [graphs[i] for i in self.varying]
             self._function = model.compile_fn(
-                [graphs[name] for name in self._order],
-                inputs=model.value_vars,
-                point_fn=False,
-                on_unused_input="ignore",
+                outputs, inputs=model.value_vars, point_fn=False, on_unused_input="ignore"
             )
-        self.values: dict[str, np.ndarray] = {}
 
-    def refresh(self, point: Point) -> set[str]:
-        """Bring `values` up to date, and return the names that may have changed."""
-        changed = self.refresh_fixed()
-        if self._function is not None:
-            results = self._function(*(point[key] for key in self._keys))
-            self.values.update(zip(self._order, results, strict=True))
-            changed.update(self._order)
-        return changed
-
-    def refresh_fixed(self) -> set[str]:
-        """The same, for the names that are not `varying`."""
-        changed = set() if self.values else set(self._fixed)
-        for shared, names in self._users.items():
+    def refresh(self, point: Point) -> bool:
+        """Bring `values` up to date, and return whether any may have changed."""
+        stale, self._stale = self._stale, set()
+        for shared, users in self._users.items():
             if (value := shared.container.storage[0]) is not self._seen.get(shared):
                 self._seen[shared] = value
-                changed |= names
-        for name in changed:
-            self.values[name] = evaluate(self._fixed[name])
-        return changed
+                stale |= users
+        for i in stale:
+            self.values[i] = evaluate(self._fixed[i])
+        if self.varying:
+            results = self._function(*(point[key] for key in self._keys))
+            for i, value in zip(self.varying, results, strict=True):
+                self.values[i] = value
+        return bool(stale or self.varying)
 
 
 def _without_free_shapes(model: pm.Model, graph: Variable) -> Variable:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.step_methods import CompoundStep
 
 from ..chain import Chain
 from ..draws import Draw
@@ -28,7 +29,7 @@ class ChainWithNuts(Chain):
 
     def start(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().start(rng, tune, draws)
-        self.both, self.point = pm.CompoundStep([self.step, self.nuts]), self.initial
+        self.both, self.point = CompoundStep([self.step, self.nuts]), self.initial
         self.both.setup_chain(rng, tune, draws)
         self.both.reset_tuning()
 

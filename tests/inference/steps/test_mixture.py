@@ -36,7 +36,7 @@ def steps_of(model):
     steps = pm.sampling.mcmc.instantiate_steppers(
         model, [], chosen, compile_kwargs={"mode": "FAST_COMPILE"}
     )
-    steps = flatten_steps(pm.CompoundStep(steps) if isinstance(steps, list) else steps)
+    steps = flatten_steps(pm.step_methods.CompoundStep(steps) if isinstance(steps, list) else steps)
     return [
         (type(step).__name__, {model.values_to_rvs[v].name for v in step.vars}) for step in steps
     ]

@@ -1,0 +1,57 @@
+"""A random order for the slots of a ready-made model, in each draw that `pm.sample` stores.
+
+A slot's number means nothing, and each chain settles on a numbering of its own. PyMC compares the
+chains slot by slot, and so reports every run as not converged. Where the posterior is the same in
+any order, rotating the slots by a random number of places is an exact move, after which all slots
+have one distribution in all chains. A rotation takes two copies, a third of the time of any other
+order. Only what is stored is rotated: the chain keeps its own order.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pymc as pm
+
+from ..draws import Arrays
+
+_SLOT_DIMS = "component", "slot"
+
+
+class Shuffle(NamedTuple):
+    """The number of slots, and their axis in the value of each role that has one."""
+
+    slots: int
+    axes: dict[str, int]
+
+    @classmethod
+    def of(cls, model: pm.Model, variables: Mapping[str, Any]) -> Self | None:
+        """None unless a builder made the model, and one step has all of it.
+
+        A user's own model may tell its slots apart. So does an infinite prior on the weights,
+        whose last slot in use stands for all the rest.
+        """
+        built = all(hasattr(rv.tag, "table") for rv in model.observed_RVs)
+        priors = [getattr(rv.owner.op, "prior", None) for rv in model.free_RVs]
+        ordered = any(prior and prior.infinite for prior in priors)
+        whole = set(model.free_RVs) <= set(variables.values())
+        for dim in _SLOT_DIMS if built and whole and not ordered else ():
+            dims = {role: model.named_vars_to_dims.get(x.name, ()) for role, x in variables.items()}
+            if axes := {role: each.index(dim) for role, each in dims.items() if dim in each}:
+                return cls(len(model.coords[dim]), axes)
+        return None
+
+    def apply(self, rng: np.random.Generator, values: Arrays, statistics: Arrays) -> None:
+        """Reorder a draw's values, and its statistics that have an entry for each slot."""
+        first = int(rng.random() * self.slots)
+        for role, axis in self.axes.items():
+            values[role] = _rotate(values[role], first, axis)
+        for name, each in statistics.items():
+            if isinstance(each, np.ndarray):
+                statistics[name] = _rotate(each, first, 0)
+
+
+def _rotate(values: np.ndarray, first: int, axis: int) -> np.ndarray:
+    """`np.roll`, without its overhead, which a small table's draw would notice."""
+    before = (slice(None),) * axis
+    return np.concatenate((values[*before, first:], values[*before, :first]), axis)
