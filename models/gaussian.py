@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 
 __all__ = [
     "Gaussian",
+    "Normal",
     "block_inverse",
     "block_log_determinant",
     "cholesky",
@@ -27,11 +28,14 @@ __all__ = [
 ]
 
 
-class Gaussian(NamedTuple):
+class Normal(NamedTuple):
     """A mean (..., D) and a covariance (..., D, D)."""
 
     mean: np.ndarray
     covariance: np.ndarray
+
+
+Gaussian = Normal  # its name in the first release
 
 
 def cholesky(covariance: ArrayLike) -> np.ndarray:
@@ -146,23 +150,23 @@ def mixture_log_density(
         return logsumexp(each + np.log(weights), axis=-1)
 
 
-def marginal(mean: ArrayLike, covariance: ArrayLike, keep: ArrayLike) -> Gaussian:
+def marginal(mean: ArrayLike, covariance: ArrayLike, keep: ArrayLike) -> Normal:
     """The distribution of the coordinates `keep`, given as positions or as a mask.
 
     Examples
     --------
     >>> marginal([1, 2], [[10, 2], [2, 5]], keep=[1])
-    Gaussian(mean=array([2.]), covariance=array([[5.]]))
+    Normal(mean=array([2.]), covariance=array([[5.]]))
     """
     matrix = _square(covariance)
     cholesky(matrix)
     _, kept = _partition(matrix, keep)
-    return Gaussian(_vector(mean, matrix)[..., kept], _block(matrix, kept, kept))
+    return Normal(_vector(mean, matrix)[..., kept], _block(matrix, kept, kept))
 
 
 def conditional(
     mean: ArrayLike, covariance: ArrayLike, given: ArrayLike, values: ArrayLike
-) -> Gaussian:
+) -> Normal:
     """The distribution of the other coordinates when those at `given` equal `values`.
 
     X₁ | x₂ ~ N(μ₁ + Σ₁₂Σ₂₂⁻¹(x₂ − μ₂), Σ/Σ₂₂). The covariance does not depend on `values`, and is
@@ -171,13 +175,13 @@ def conditional(
     Examples
     --------
     >>> conditional([0, 0], [[10, 2], [2, 5]], given=[1], values=[5])
-    Gaussian(mean=array([2.]), covariance=array([[9.2]]))
+    Normal(mean=array([2.]), covariance=array([[9.2]]))
     """
     blocks = _factor_in_blocks(covariance, given)
     mean = _vector(mean, _square(covariance))
     white = solve_lower(blocks.given, _vector(values, blocks.given) - mean[..., blocks.second])
     shift = np.matvec(blocks.cross, white)
-    return Gaussian(mean[..., blocks.first] + shift, blocks.rest @ blocks.rest.mT)
+    return Normal(mean[..., blocks.first] + shift, blocks.rest @ blocks.rest.mT)
 
 
 def schur_complement(covariance: ArrayLike, given: ArrayLike) -> np.ndarray:
