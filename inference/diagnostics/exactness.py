@@ -25,7 +25,7 @@ def require_within_error(
     """Raise `AssertionError` unless means are as expected, allowing for their standard errors."""
     limit = scipy.stats.norm.isf(FALSE_ALARM / 2 / len(found))
     report = [
-        f"{i if names is None else names[i]}: {found[i]:.4g}, expected {expected[i]:.4g} ± "
+        f"{i if names is None else names[int(i)]}: {found[i]:.4g}, expected {expected[i]:.4g} ± "
         f"{error[i]:.2g}"
         for i in np.flatnonzero(~(np.abs(found - expected) <= limit * error + 1e-12))
     ]

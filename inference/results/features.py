@@ -159,7 +159,8 @@ class FeatureFit(Fit):
 
     @cached_property
     def _relation(self) -> Relation:
-        return Relation(**{name: x.values for name, x in self.idata["relation"].data_vars.items()})
+        stored = self.idata["relation"].data_vars
+        return Relation(**{str(name): each.values for name, each in stored.items()})
 
     @cached_property
     def _predictor(self) -> Predictor:
