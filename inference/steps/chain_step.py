@@ -1,5 +1,6 @@
 """A chain as a PyMC step method."""
 
+import copy
 from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
@@ -77,6 +78,8 @@ class ChainStep(BlockedStep):
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         self._lengths = tune, draws
+        # A stream of its own, so that a chain is the same whether or not it is shuffled.
+        self._shuffling = np.random.default_rng(copy.deepcopy(self.rng).integers(2**62))
         self.written: Point | None = None
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
@@ -91,7 +94,7 @@ class ChainStep(BlockedStep):
         chain.iteration += 1
         values = chain.write()
         if self.shuffle:
-            self.shuffle.apply(self.rng, values, statistics)
+            self.shuffle.apply(self._shuffling, values, statistics)
         self.written = self.transforms.write(values, point)
         # The trace reads a point by position, and this keeps its order.
         return point | self.written, [statistics]
