@@ -20,6 +20,7 @@ FINDINGS = {
     "5_buffet": r"ibp\s+alpha\s+1\.[45]",
     "6_images": r"9[89]\.\d% of the cells of Z are right",
     "7_extending": r"wrong, using the island:\s+\d\n",
+    "8_angles": r"VonMises passes\.\nCareless fails(?s:.*)3 clusters in 600 rows",
 }
 
 
@@ -62,6 +63,15 @@ def test_it_runs(name):
     assert re.search(FINDINGS[name], text(execute(name)))
 
 
+def without_notices(notebook):
+    """Whether kernels were compiled is a fact about the machine, and not worth storing."""
+    for cell in notebook.cells:
+        for output in list(cell.get("outputs", [])):
+            if re.fullmatch(r"Compiling thali's kernels.*\n", output.get("text", "")):
+                cell.outputs.remove(output)
+    return notebook
+
+
 if __name__ == "__main__":
     for name in sys.argv[1:] or FINDINGS:
-        nbformat.write(execute(name), FOLDER / f"{name}.ipynb")
+        nbformat.write(without_notices(execute(name)), FOLDER / f"{name}.ipynb")
