@@ -53,5 +53,9 @@ class LearnedLogNormal(pm.Continuous):
         return pm.logp(pm.LogNormal.dist(mu, sigma), value - lower)
 
 
-_ABOVE_LOWER = Interval(bounds_fn=lambda *inputs: (inputs[-1], None))
+def _bounds(*inputs: Any) -> tuple[Any, None]:
+    return inputs[-1], None
+
+
+_ABOVE_LOWER = Interval(bounds_fn=_bounds)
 _default_transform.register(LearnedLogNormal, lambda op, rv: _ABOVE_LOWER)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numba
-from numba.core import caching, config, event, registry, types
+from numba.core import caching, config, dispatcher, event, registry, types
 
 # Not full `fastmath`: that assumes no NaN or infinity, which gaps and empty components produce.
 _OPTIONS: dict[str, Any] = {
@@ -133,7 +133,8 @@ class _Announcer(event.Listener):
 
     def on_start(self, started: Any) -> None:
         module = started.data["dispatcher"].py_func.__module__  # None for PyTensor's own
-        if not self.said and str(module).startswith(__name__.partition(".")[0] + "."):
+        lifted = isinstance(started.data["dispatcher"], dispatcher.LiftedCode)  # never cached
+        if not (self.said or lifted) and str(module).startswith(__name__.partition(".")[0] + "."):
             self.said = True
             logging.getLogger("thali").warning(
                 "Compiling thali's kernels. This takes up to a minute. They are cached for next "

@@ -7,6 +7,7 @@ import xarray as xr
 from ...models.data.table import Table, read_table
 from ...models.families.base import Family
 from ..draws import Draws
+from ..mixture.predict import Densities
 from ..steps.graph import parameters
 from ..steps.mixture import only_mixture
 from ..steps.values import by_draw, evaluate, observed_table
@@ -38,10 +39,6 @@ def read_draws(
         parts[name] = np.broadcast_to(values, used.shape + values.shape[3:])[used]
     if "held" in statistics:
         parts["held"] = statistics.pop("held").reshape(used.shape)[used]
-    if "loglik" not in statistics:
-        options = {"var_names": [likelihood.name], "extend_inferencedata": False}
-        terms = pm.compute_log_likelihood(idata, model=model, progressbar=False, **options)
-        statistics["loglik"] = terms[likelihood.name].values.reshape(*shape, -1).sum(axis=-1)
     # Arrays are kept as sampled only if the aligned ones take none of their names.
     renamed = not {"weights", *op.by_name(given)} & {rv.name for rv in model.free_RVs}
     free = {rv.name for rv in model.free_RVs} if renamed else set()
@@ -54,4 +51,10 @@ def read_draws(
     table, counts = observed_table(model, likelihood), evaluate(given[1])
     if table.counts is None and np.any(counts != 1):
         table = read_table(table, np.broadcast_to(counts, len(table.values)))
-    return table, op.families, Draws(used.sum(axis=-1), parts, whole), varies
+    draws = Draws(used.sum(axis=-1), parts, whole)
+    if "loglik" not in whole:
+        each = Densities.of(op.families, draws, table.values).log_likelihoods
+        copies = np.ones(len(table.values)) if table.counts is None else table.counts
+        blocks = np.array_split(np.arange(len(copies)), -(-len(copies) // 2048))
+        whole["loglik"] = sum(each(table.values[at]) @ copies[at] for at in blocks).reshape(shape)
+    return table, op.families, draws, varies

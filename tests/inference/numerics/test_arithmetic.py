@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import FALSE_ALARM, assert_means
+from harness import assert_means
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -10,6 +10,7 @@ from scipy import stats
 
 import thali
 from thali.inference.diagnostics.densities import Densities
+from thali.inference.diagnostics.exactness import FALSE_ALARM
 from thali.inference.features.moves.plan import CLIMB, HOLD
 from thali.inference.numerics.streams import open_stream
 from thali.models import gaussian

@@ -1,9 +1,9 @@
 import numba
 import numpy as np
 import pytest
-from harness import FALSE_ALARM
 from scipy import stats
 
+from thali.inference.diagnostics.exactness import FALSE_ALARM
 from thali.inference.numerics.streams import draw_gamma_above, normal_at
 
 

@@ -180,7 +180,7 @@ def test_a_second_use_of_a_learned_scalar_hands_only_that_to_nuts():
         weights = thali.Weights("weights", thali.FiniteMixtures(concentration=concentration), 5)
         mixture(weights, weights)
         pm.Normal("survey", concentration, 1, observed=3.0)
-    assert steps_of(model) == [
+    assert sorted(steps_of(model)) == [
         ("MixtureGibbs", {"weights", "factors", "means"}),
         ("NUTS", {"concentration"}),
     ]
