@@ -101,7 +101,8 @@ def fit_mixture(
             model = spec.build(rows)
             step = MixtureGibbs(model=model)
             step.chain = new_chain(replace(step.chain.spec, spreading=spec.spreading), how)
-            chain = ChainWithNuts(model, step, target_accept)
+            others = len(step.vars) < len(model.value_vars)
+            chain = ChainWithNuts(model, step, target_accept) if others else step.chain
         return spec, *run_chains(chain, sampling)
 
     spec, kept, notes = with_room(run, max_components, slots)

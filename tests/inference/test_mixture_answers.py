@@ -177,3 +177,8 @@ def test_draws_are_thinned_where_they_would_not_fit(monkeypatch):
     monkeypatch.setattr(thali.inference.mixture.chain, "_MOST_BYTES", 8 * 2 * 100 * 3 * 9)
     thin = fit(TWO, draws=400).idata.sample_stats["loglik"].values
     assert_array_equal(thin, whole.idata.sample_stats["loglik"].values[:, ::4])
+
+
+def test_a_hyperprior_of_our_own_type_needs_no_nuts():
+    prior = thali.ComponentPrior(mean_precision=thali.LearnedGamma.dist(400.0, 1000.0))
+    assert fit(TWO, prior=prior).idata.posterior["mean_precision"].mean() == pytest.approx(0.4, 0.1)

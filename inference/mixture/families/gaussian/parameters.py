@@ -11,6 +11,8 @@ from .evidence import deviate, log_evidence, shrinkage
 from .state import GaussianTally
 from .wishart import draw_whitener, factorize, log_prior_normalizer, prior_dof
 
+_NEGLIGIBLE = -32.0  # a log prior, 8 standard deviations out
+
 
 @lean_kernel
 def draw_dof(state: GaussianTally, stream: Stream, size: int, adaptation: float) -> None:
@@ -26,6 +28,8 @@ def draw_dof(state: GaussianTally, stream: Stream, size: int, adaptation: float)
     growth = math.exp(settings.dof_step * stream.rng.standard_normal())
     settings.excess_dof = settings.dof_lower + (before - settings.dof_lower) * growth
     accepted = accept(stream.rng, _log_dof_density(state, size) - current)
+    # Beside a nearly singular covariance, rounding error grows with ν and would draw it on forever.
+    accepted &= growth < 1 or log_dof_prior(state) > _NEGLIGIBLE
     if not accepted:
         settings.excess_dof = before
     settings.dof_step *= math.exp(adaptation * (accepted - 0.4))
