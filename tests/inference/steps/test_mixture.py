@@ -36,7 +36,7 @@ def steps_of(model):
     steps = pm.sampling.mcmc.instantiate_steppers(
         model, [], chosen, compile_kwargs={"mode": "FAST_COMPILE"}
     )
-    steps = flatten_steps(pm.CompoundStep(steps) if isinstance(steps, list) else steps)
+    steps = flatten_steps(pm.step_methods.CompoundStep(steps) if isinstance(steps, list) else steps)
     return [
         (type(step).__name__, {model.values_to_rvs[v].name for v in step.vars}) for step in steps
     ]
@@ -180,7 +180,7 @@ def test_a_second_use_of_a_learned_scalar_hands_only_that_to_nuts():
         weights = thali.Weights("weights", thali.FiniteMixtures(concentration=concentration), 5)
         mixture(weights, weights)
         pm.Normal("survey", concentration, 1, observed=3.0)
-    assert steps_of(model) == [
+    assert sorted(steps_of(model)) == [
         ("MixtureGibbs", {"weights", "factors", "means"}),
         ("NUTS", {"concentration"}),
     ]
