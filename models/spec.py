@@ -121,7 +121,7 @@ def map_tensors[Tree](tree: Tree, function: Callable[[Variable], Any]) -> Tree:
     if isinstance(tree, Variable):
         result = function(tree)
     elif type(tree) is tuple:
-        result = tuple(map_tensors(each, function) for each in tree)
+        result = tuple(map_tensors(each, function) for each in result)
     elif is_dataclass(tree) and not isinstance(tree, type):
         result = copy.copy(tree)
         for field in fields(tree):

@@ -111,7 +111,7 @@ def _run(chain: Chain, board: Any, number: int, *arguments: Any) -> list[Draw | 
 def _here(chain: Chain, sampling: Sampling) -> Iterator[_Pool]:
     board = [0] * (sampling.chains + 1)
     with futures.ThreadPoolExecutor(1) as pool:
-        submit = partial(pool.submit, _run, chain, board)
+        submit = partial(pool.submit, partial(_run, chain, board))
         yield _Pool(submit, partial(board.__setitem__, -1, 1), board)
 
 

@@ -19,6 +19,7 @@ from .rows import tile
 from .sampler import MixtureSampler
 from .schedule import Schedule, plan
 from .search import search
+from .state import SPARE
 from .table import LaidOut
 
 _NEGLIGIBLE = -50.0  # a log weight
@@ -71,7 +72,8 @@ class MixtureChain(SpecChain[MixtureSpec]):
 
     def start(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().start(rng, tune, draws)
-        self.numbers: list[int] = []  # of clusters, during warm-up
+        self.history: list[tuple[int, float]] = []  # of warm-up: clusters, and squared counts
+        self.slow = False  # whether it has shown that more rounds a draw are needed
         self.every = 1  # the spacing of the draws that are kept
         self._build()
 
@@ -81,7 +83,7 @@ class MixtureChain(SpecChain[MixtureSpec]):
         if self.known.max() >= spec.slots:
             raise ValueError(f"A known label is {self.known.max()}, of {spec.slots} components.")
         # Rows that differ in their weights make the components' order matter.
-        self.symmetric = isinstance(spec.weights, Weighting) and self.known.max() < 0
+        self.symmetric = isinstance(spec.weights, Weighting) and bool(self.known.max() < 0)
         others = [] if self.symmetric else [Offsets(self._offsets())]
         # During a sweep, an infinite prior has empty components that are never stored.
         self.sampler = self.new_sampler(
@@ -147,12 +149,12 @@ class MixtureChain(SpecChain[MixtureSpec]):
             sampler.relabel(stream)
             self._labelled = True
         if tuning:
-            self.numbers.append(sampler.occupied)
+            counts = sampler.membership.counts[:-SPARE]
+            self.history.append((sampler.occupied, counts @ counts))
         if self.schedule is None or (tuning and self.iteration % 20 == 0):
-            # A number of clusters that is in real doubt is the slowest thing to mix.
             repeat = self.options.repeat
-            doubtful = repeat and len(self.numbers) > 1 and np.std(self.numbers[1:]) > 1
-            effort = 4 if doubtful else int(repeat or self.spec.varies)
+            self.slow = self.slow or (repeat and _mixes_slowly(np.array(self.history[1:])))
+            effort = 4 if self.slow else int(repeat or self.spec.varies)
             self.schedule = plan(sampler, self.symmetric, effort, vars(self.options))
         rounds, capped = self.schedule.rounds, False
         for turn in range(self.iteration * rounds, (self.iteration + 1) * rounds):
@@ -245,6 +247,14 @@ class MixtureChain(SpecChain[MixtureSpec]):
     def _reorder(self, order: np.ndarray) -> None:
         for array in self.sampler.by_component():
             array[: len(order)] = array[order]
+
+
+def _mixes_slowly(history: np.ndarray) -> bool:
+    """Whether the number of clusters is in real doubt, or their sizes wander."""
+    if len(history) < 40:
+        return False
+    numbers, sizes = history[len(history) // 4 :].T
+    return bool(numbers.std() > 1 or np.mean((sizes[3:] - sizes[:-3]) ** 2) < 0.7 * sizes.var())
 
 
 def thinning(spec: MixtureSpec, components: int, chains: int, draws: int) -> int:

@@ -1,6 +1,7 @@
 """A standard normal that is known to lie in an interval. Either end may be infinite."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import erfcx
@@ -21,7 +22,7 @@ def _mills_series() -> tuple[float, ...]:
         t = (u + 1) / 2
         return math.sqrt(math.pi / 2) * erfcx(_BEND * (1 / t - 1) / math.sqrt(2)) / t
 
-    chebyshev = np.polynomial.chebyshev
+    chebyshev: Any = np.polynomial.chebyshev
     return tuple(chebyshev.cheb2poly(chebyshev.chebinterpolate(smooth, 19))[::-1].tolist())
 
 

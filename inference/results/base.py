@@ -228,7 +228,7 @@ class Fit(Predictive):
 
     def _whole_rows(self, values: np.ndarray) -> np.ndarray:
         """The table's columns, from those that the model observes."""
-        return values
+        return self.table.restore(values)
 
     @abstractmethod
     def _headline(self) -> str: ...

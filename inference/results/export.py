@@ -79,7 +79,8 @@ def export(
 def _fullest(table: Table) -> np.ndarray:
     """Of the columns that vary and have the fewest gaps, that with the most distinct values."""
     distinct, gaps = _distinct(table), np.isnan(table.values).sum(axis=0)
-    return np.lexsort([-distinct, gaps, distinct < 2])[:1]
+    left_out = np.array([column.kind == "ignore" for column in table.schema])
+    return np.lexsort([-distinct, gaps, distinct < 2, left_out])[:1]
 
 
 def _distinct(table: Table) -> np.ndarray:
@@ -137,7 +138,7 @@ def _completed(
     values = fit.table.values[:, shown]
     if len(which := np.flatnonzero(np.isnan(values).any(axis=1))):
         filled = fit.table.values[which]
-        filled[np.isnan(filled)] = fit._fill_draws(fit.table, which, 1, rng)[0]
+        filled[np.isnan(filled)] = fit._draws(fit.table, which, 1, rng)[0]
         values[which] = filled[:, shown]
     return values[rows]
 

@@ -213,12 +213,14 @@ class MixtureFit(Fit, MixturePredictive):
     def _replicate(
         self, chosen: np.ndarray, n: int, columns: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        some = self.marginal([self.table.columns[column] for column in columns])
+        whole = not np.isin(columns, self.table.modelled).all()
+        some = self if whole else self.marginal([self.table.columns[j] for j in columns])
         places = np.arange(self.draws.sizes.size).reshape(self.draws.sizes.shape)[:, chosen]
         result = np.empty((*places.shape, n, len(columns)))
         for at, place in np.ndenumerate(places):
             one = MixturePredictive(some.table, some.families, some.draws.take(np.array([[place]])))
-            result[at] = one._simulate(n, rng)
+            rows = one.table.restore(one.table.observe(one._simulate(n, rng)))
+            result[at] = rows[:, columns] if whole else rows
         return result
 
     def _observed_variable(self) -> Any:
@@ -268,7 +270,7 @@ class MixtureFit(Fit, MixturePredictive):
         weights = self._idata["posterior"]["weights"].values
         sizes = {"rows": self._sizes, "weight": self.weights, "weight sd": weights.std(axis=(0, 1))}
         means, names = self.means, self.table.names
-        shown = {j: (f"mean {names[j]}", means[:, j]) for j in self.table.modelled}
+        shown: dict[int, Any] = {j: (f"mean {names[j]}", means[:, j]) for j in self.table.modelled}
         for family in self.families:
             labels = family.labels(self._idata["posterior"])
             shown |= {j: (f"usual {names[j]}", each) for j, each in labels.items()}

@@ -56,5 +56,7 @@ def read_draws(
         each = Densities.of(op.families, draws, table.values).log_likelihoods
         copies = np.ones(len(table.values)) if table.counts is None else table.counts
         blocks = np.array_split(np.arange(len(copies)), -(-len(copies) // 2048))
-        whole["loglik"] = sum(each(table.values[at]) @ copies[at] for at in blocks).reshape(shape)
+        whole["loglik"] = np.reshape(
+            sum(each(table.values[at]) @ copies[at] for at in blocks), shape
+        )
     return table, op.families, draws, varies

@@ -34,7 +34,7 @@ def choose_families(table: Table, columns: Any, options: Mapping[str, Any]) -> t
         found = {
             j: x for j, x in kinds.items() if x.kind in wanted or (spiked and x.spike is not None)
         }
-        return found and {"columns": tuple(found), "kinds": tuple(found.values())}
+        return {"columns": tuple(found), "kinds": tuple(found.values())} if found else None
 
     families: list[Family] = []
     if where := place("continuous"):

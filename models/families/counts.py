@@ -72,7 +72,7 @@ class Counts(Family):
 
     def with_prior(self, cells: np.ndarray, copies: np.ndarray | None) -> Self:
         counts = np.ma.masked_invalid(self.counts(cells))
-        center = np.ma.average(counts, axis=0, weights=copies).filled(0) + 1 / len(cells)
+        center = np.ma.filled(np.ma.average(counts, axis=0, weights=copies), 0) + 1 / len(cells)
         return replace(self, center=center, dispersions=DISPERSION)
 
     @property

@@ -74,7 +74,7 @@ class MixtureRV(CoreRV):
             shape = each.shape[len(own) + 1 :]
             parts[name] = np.broadcast_to(each, (*common, count, *shape)).reshape(-1, *shape)
         which = np.arange(math.prod(common)).reshape(common) * count + chosen.astype(int)
-        width = int(self.signature.rpartition("(")[2][:-1])
+        width = int(str(self.signature).rpartition("(")[2][:-1])
         return draw_rows(self.families, width, rng, which.ravel(), parts).reshape(*size, -1)
 
 
@@ -136,7 +136,7 @@ def _logp(op: MixtureRV, values: Any, rng: Any, size: Any, *inputs: Any, **_: An
         for (name, each), axes in zip(op.by_name(inputs).items(), op.ndims_params[3:], strict=True)
     }
     rows = value if value.ndim == 2 else value.reshape((-1, value.shape[-1]))
-    terms = sum(family.logp(_cells(family, rows), family.own(parameters)) for family in op.families)
+    terms = pt.add(*(x.logp(_cells(x, rows), x.own(parameters)) for x in op.families), 0.0)
     joint = pt.log(weights) + (terms if value.ndim == 2 else terms.reshape((*value.shape[:-1], -1)))
     if not (isinstance(labels, Constant) and np.all(labels.data < 0)):
         labels = labels[..., None]

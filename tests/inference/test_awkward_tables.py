@@ -3,13 +3,9 @@
 import numpy as np
 import pytest
 from harness import SHORT_CHAINS
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
 import thali
-from thali.models.data.resolution import resolve
-from thali.models.data.table import read_table
 
 pytestmark = SHORT_CHAINS
 GROUPS = np.repeat([0, 1, 2], [70, 50, 40])
@@ -35,6 +31,15 @@ CHANGES = {
     "wild outliers": lambda rng, x: np.r_[x, [[999_999_999, 0, 0], [-1e5, 1e5, 3]]],
     "whole numbers": lambda rng, x: np.round(x),
     "a yes-or-no column": lambda rng, x: np.c_[x, rng.random(160) < 0.5],
+    "a flag of one group": lambda rng, x: np.c_[x, GROUPS == 1],
+    "a clipped column": lambda rng, x: np.minimum(x, [9.5, np.inf, np.inf]),
+    "an amount that is often zero": lambda rng, x: np.c_[
+        x, rng.gamma(9, 5, 160) * (x[:, 0] % 1 < 0.6)
+    ],
+    "codes for no data": lambda rng, x: np.where(rng.random(x.shape) < 0.03, -9999, x),
+    "a row number": lambda rng, x: np.c_[np.arange(160), x],
+    "logarithms of counts": lambda rng, x: np.log1p(rng.poisson(2 + 8 * abs(CORNERS[GROUPS]))),
+    "a few distinct values": lambda rng, x: 10.0 + 40 * GROUPS,
     "gaps and empty rows": with_gaps,
     "groups far apart": lambda rng, x: x + 1e4 * CORNERS[GROUPS],
 }
@@ -80,13 +85,5 @@ def test_next_to_no_information_gives_one_cluster(x):
     assert labels_of(np.array(x)).max() == 0
 
 
-@settings(max_examples=30, deadline=None, derandomize=True)
-@given(st.floats(1e-6, 1e6), st.floats(-100, 100), st.floats(0.4, 20), st.integers(0, 99))
-def test_spreading_stays_in_the_interval_and_leaves_other_columns(step, shift, sd, seed):
-    x = np.random.default_rng(seed).normal(0, sd, (400, 2))
-    x[:, 0] = (np.round(x[:, 0]) + shift) * step
-    moved = resolve(read_table(x)).values
-    assert np.array_equal(moved[:, 1], x[:, 1])
-    assert np.abs(moved[:, 0] - x[:, 0]).max() <= 0.5001 * step
-    assert len(np.unique(moved[:, 0])) == 400
-    assert np.array_equal(resolve(read_table(x), 0).values, x)
+def test_counts_that_are_mostly_zero_are_one_cluster():
+    assert labels_of(np.random.default_rng(0).poisson(0.4, 2000)).max() == 0

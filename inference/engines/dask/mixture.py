@@ -128,7 +128,7 @@ class _ShardedSampler(MixtureSampler):
                 for target, source in zip(own, sums, strict=False):
                     target[UNION] = source[k]
                 if self._open is None:
-                    absorb(self.product, k, UNION)
+                    absorb(self.product, int(k), UNION)
                 else:
                     own[0][k], own[0][UNION] = own[0][k] + sums[0][k], 0.0
 
@@ -179,7 +179,8 @@ class ShardedMixtureChain(MixtureChain):
         """Groups of the worst rows, each led by the worst that is left."""
         sampler = self.sampler
         rows = np.concatenate(self.shards.map(_worst_rows, self.held, sampler.message(self.stream)))
-        rows, born = rows[np.argsort(rows[:, 0])[:_WORST]], []
+        rows = rows[np.argsort(rows[:, 0])[:_WORST]]
+        born: list[np.ndarray] = []
         while len(rows) and len(born) < _BIRTHS:
             # Two rows of one cluster are about 2D apart, squared.
             near = np.sum((rows[:, 3:] - rows[0, 3:]) ** 2, axis=1) < 4 * rows.shape[1]
@@ -205,6 +206,6 @@ class ShardedMixtureChain(MixtureChain):
             np.fill_diagonal(gains, -np.inf)
             if size <= most and gains.max() + law.log_v[size - 1] - law.log_v[size] < 0:
                 break
-            absorb(sampler.product, *np.unravel_index(gains.argmax(), gains.shape)[::-1])
+            absorb(sampler.product, *divmod(int(gains.argmax()), size)[::-1])
         sampler.size = size
         return relax(sampler, 6, rng, stream)

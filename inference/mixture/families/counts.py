@@ -209,7 +209,8 @@ class CountBlock(LookupBlock[Counts]):
         copies = membership.copies.repeat(columns) if len(membership.copies) else None
         self.frequencies = np.bincount(cells.codes[: cells.size].ravel(), copies, len(cells.values))
         self.owners = np.repeat(np.arange(columns), np.diff(cells.starts))
-        self.family, self.pending = family, None
+        self.family = family
+        self.pending: Any = None  # proposed dispersions, and what the rows say of them
         self.costs = Costs(
             sweep=0.001,
             deal=columns * 0.006,

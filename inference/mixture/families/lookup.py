@@ -46,10 +46,12 @@ def new_codes(levels: Array, order: Array, sizes: Any, values: Array) -> Codes:
 def new_lookup(cells: Codes, capacity: int, stored: Any = None) -> Lookup:
     """`stored` is the fields from `stored` to `spans`, which a chain does not have."""
     table = aligned_zeros(-(-capacity // WIDTH), len(cells.values), WIDTH)
-    stored = stored or (np.zeros((0, 0)), np.zeros((0, 0)), cells.starts)
-    filled = np.zeros((len(cells.codes), stored[1].shape[1]))
+    parameters, moments, spans = stored or (np.zeros((0, 0)), np.zeros((0, 0)), cells.starts)
+    filled = np.zeros((len(cells.codes), moments.shape[1]))
     current = np.zeros(capacity, np.int64)
-    return Lookup(cells, table, aligned_zeros(WIDTH, WIDTH), *stored, current, filled)
+    return Lookup(
+        cells, table, aligned_zeros(WIDTH, WIDTH), parameters, moments, spans, current, filled
+    )
 
 
 @lean

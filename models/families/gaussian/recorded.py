@@ -35,7 +35,7 @@ def recorded_logp(family: Any, cells: Any, parameters: Mapping[str, Any]) -> Any
         kept = pt.where(both, whole + np.diag(blur), identity)
         precision, cross = pt.linalg.inv(kept), whole * seen[..., None, :]
         pull, own = pt.matvec(precision, residuals), 1 / (precision * identity).sum(-1)
-        log_det = pt.log((pt.linalg.cholesky(kept) * identity).sum(-1)).sum(-1)
+        log_det = pt.log(pt.diagonal(pt.linalg.cholesky(kept), 0, -2, -1)).sum(-1)
         centers = means + pt.matvec(cross, pull)
         left = (whole * identity).sum(-1) - (cross @ precision * cross).sum(-1)
     else:

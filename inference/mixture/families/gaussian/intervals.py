@@ -52,8 +52,8 @@ def find_intervals(
         places = np.argwhere(chosen[order])
         at = order[places[:, 0]], places[:, 1]
         ends = np.column_stack([lower[at], upper[at]]) - origin[places[:, 1:]]
-        found.append(Intervals(np.ascontiguousarray(places, np.uint32), ends))
-    return start, *found
+        found.append(Intervals(np.ascontiguousarray(places, np.int32), ends))
+    return start, found[0], found[1]
 
 
 @lean_kernel
@@ -62,7 +62,7 @@ def draw_intervals(state: GaussianTally, places: Array, ends: Array, key: int) -
     components, x, last = state.components, state.work.row, -1
     dense = components.precisions.shape[2] > 1
     for cell in range(len(places)):
-        row, j = np.int64(places[cell, 0]), np.int64(places[cell, 1])
+        row, j = places[cell, 0] + 0, places[cell, 1] + 0  # widened
         if row != last:
             read_row(state.rows, row, x)
             last = row

@@ -127,3 +127,27 @@ def test_rows_that_the_drivers_sample_lacks_get_their_own_clusters(client, compo
     assert np.array_equal(np.flatnonzero(labels == labels[rare[0]]), rare)
     assert np.sum(labels == labels[wild]) == 1
     assert np.diagonal(fit.covariances[:3], axis1=1, axis2=2).max() < 3
+
+
+def test_shards_give_the_posterior_of_one_machine_with_columns_of_every_kind(client):
+    rng, group = np.random.default_rng(0), np.arange(400) % 3 == 0
+    table = pd.DataFrame(
+        {
+            "reading": np.minimum(rng.normal(6 * group), 6.3),
+            "color": np.where(rng.random(400) < 0.3 + 0.5 * group, "red", "blue"),
+            "visits": rng.negative_binomial(3, 0.7 - 0.3 * group),
+        }
+    )
+    options = OPTIONS | {"prior": PRIOR, "components": 2}
+    there = thali.fit_mixture(dd.from_pandas(table, 2), client=client, draws=500, **options)
+    here = thali.fit_mixture(table, draws=2000, **options)
+
+    def of(fit):
+        names = "means", "covariances", "probabilities", "rates", "dispersions"
+        return np.hstack(
+            [x.reshape(len(x), -1) for [x] in (fit.idata.posterior[n].values for n in names)]
+        )
+
+    pd.testing.assert_frame_equal(there.columns, here.columns)
+    assert_same_means(of(there), of(here))
+    assert adjusted_rand_score(there.labels.compute(), group) > 0.97
