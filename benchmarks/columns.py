@@ -19,7 +19,7 @@ RATINGS = np.array([[0.4, 0.3, 0.15, 0.1, 0.05], [0.1, 0.15, 0.25, 0.3, 0.2]])
 
 
 def classes(rows, mixed, seed=1):
-    """Five latent classes in 20 columns: all of four levels, or with 5 counts and 5 measurements."""
+    """Five classes in 20 columns of four levels; if `mixed`, half are measurements and counts."""
     rng = np.random.default_rng(seed)
     labels, table = rng.choice(5, rows, p=[0.3, 0.25, 0.2, 0.15, 0.1]), {}
     for j in range(20):

@@ -52,7 +52,7 @@ def telling_columns(fit: Fit) -> np.ndarray:
     if isinstance(fit, MixtureFit):
         means, covariances = moments(fit)
         between = fit.weights @ (means - fit.weights @ means) ** 2
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", divide="ignore"):
             strength = between / (fit.weights @ np.diagonal(covariances, axis1=1, axis2=2))
     else:
         strength = np.sum(signal_to_noise(require(fit, FeatureFit)) ** 2, axis=0)
