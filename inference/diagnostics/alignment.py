@@ -150,7 +150,7 @@ def find_clusters(
     """
     rows = len(table.values)
     wanted = 400 if rows <= 2500 else int(np.clip(64_000_000 // rows, 32, 200))
-    chosen = draws.spread(wanted)
+    chosen = draws.spread(min(wanted, densities.affordable(table.values, 48)))
     drawn = draw_partitions(table, densities, chosen, rng)
     most = int(draws.sizes.max())
     labels = estimate_labels(table, drawn, loss, most if fixed else None)
@@ -160,9 +160,10 @@ def find_clusters(
     shares = np.bincount(reference, drawn.counts) / drawn.counts.sum()
     probes = table.values[drawn.rows[_choose_probes(reference, drawn.counts, rng)]]
     few = densities.take(chosen[0, :: max(1, chosen.shape[1] // 8)])
-    probes = few.fill(probes.reshape(-1, probes.shape[2])).reshape(probes.shape)
+    flat, sharp = probes.reshape(-1, probes.shape[2]), densities.sharpened()
+    probes = few.sharpened(True).means(flat, np.isnan(flat) | few.vague(flat)).reshape(probes.shape)
     if fixed:
-        links = _permute(densities, probes, shares)
+        links = _permute(sharp, probes, shares)
     else:
         families, centers = [each.family for each in densities.kernels], probes.mean(axis=1)
 
@@ -170,7 +171,7 @@ def find_clusters(
             rows = draw_rows(families, len(table.columns), rng, members, draws.parts)
             return cdist(*((x / table.unit)[:, table.modelled] for x in (rows, centers))).argmin(1)
 
-        links = _pool(densities.parts(np.flatnonzero(draws.parts["held"])), probes, shares, nearest)
+        links = _pool(sharp.parts(np.flatnonzero(draws.parts["held"])), probes, shares, nearest)
     if len(absent := np.flatnonzero(labels < 0)):
         linked = densities.parts(links.components, links.shares)
         chances = linked.probabilities(table.values[absent], links.clusters, most + len(shares))

@@ -124,16 +124,36 @@ class Densities(NamedTuple):
             kernel.family.amend(values, result, self)
         return result
 
-    def means(self, values: np.ndarray) -> np.ndarray:
-        """As `fill`, before any spike is allowed for. An infinite cell is filled too."""
-        result, gapped = values.copy(), np.flatnonzero(~np.isfinite(values).all(axis=1))
-        for batch in self._batches(values[gapped]):
+    def means(self, values: np.ndarray, wanted: np.ndarray | None = None) -> np.ndarray:
+        """As `fill`, before any spike is allowed for. By default the cells that are not finite."""
+        wanted = ~np.isfinite(values) if wanted is None else wanted
+        result, rows = np.where(wanted, np.nan, values), np.flatnonzero(wanted.any(axis=1))
+        for batch in self._batches(values[rows]):
             loops.add_gaps(batch.scorer, self.listing, batch.tiles)
             for kernel, density in zip(self.kernels, batch.densities, strict=True):
-                at = np.ix_(gapped[batch.places], kernel.family.columns)
+                at = np.ix_(rows[batch.places], kernel.family.columns)
                 filled = kernel.fill(density, self.length)
-                result[at] = np.where(np.isfinite(result[at]), result[at], filled)
+                result[at] = np.where(np.isnan(result[at]), filled, result[at])
         return result
+
+    def vague(self, values: np.ndarray) -> np.ndarray:
+        """The cells that are integrated over an interval."""
+        result = np.zeros(values.shape, bool)
+        for kernel in self.kernels:
+            result[:, kernel.family.columns] |= kernel.vague(kernel.family.cells(values))
+        return result
+
+    def sharpened(self, filling: bool = False) -> Self:
+        """Mixtures of the true values behind those cells. See `Kernel.sharpened`."""
+        return self._replace(kernels=[kernel.sharpened(filling) for kernel in self.kernels])
+
+    def affordable(self, values: np.ndarray, least: int) -> int:
+        """How many mixtures can integrate over the rows' intervals in about five seconds."""
+        some = values[:: len(values) // 1000 + 1]
+        vague = self.vague(some)
+        lines = np.sum(vague | np.isnan(some), axis=1) * vague.any(axis=1)
+        each = 1e-9 * np.mean(10 * lines + 0.14 * lines**3) * len(values) * self.sizes.mean()
+        return max(least, int(5 / (each + 1e-9)))
 
     def draw_gaps(self, values: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         """(n, gap): draws of the gaps in row-major order."""

@@ -33,7 +33,8 @@ def make_groups(
     labels, links, disagreement = find_clusters(table, densities, draws, fixed, loss, rng)
     # A larger table has a narrower posterior and dearer predictions, so it keeps fewer draws.
     cost = len(table.values) * draws.sizes.mean() * (sum(x.entries for x in families) / 2 + 20)
-    chosen = draws.spread(int(np.clip(1e9 / cost, 400, 2000)))
+    wanted = min(int(np.clip(1e9 / cost, 400, 2000)), densities.affordable(table.values, 100))
+    chosen = draws.spread(wanted)
     members, count = draws.members(chosen), int(links.clusters.max()) + 1
     linked = np.isin(links.components, members)
     kept = Links(members.searchsorted(links.components[linked]), *(x[linked] for x in links[1:]))

@@ -156,7 +156,7 @@ class Table:
         if len(self.modelled) == len(self.schema):
             return filled
         result = np.array(filled, float)
-        if given is not None:
+        if given is not None and any(column.terms for column in self.schema):
             self._agree(result, given)
         for j, column in enumerate(self.schema):
             if column.kind == "ignore":
@@ -167,6 +167,17 @@ class Table:
                 own = np.nan if given is None else given[..., j]
                 result[..., j] = np.where(np.isnan(own), cells, own)
         return result
+
+    def solved(self, rows: "Table") -> "Table":
+        """`rows`, with the gaps filled in that their totals and other parts leave no doubt of."""
+        if not any(column.terms for column in self.schema):
+            return rows
+        gaps, shifts = np.isnan(rows.values), np.random.default_rng(0).uniform(1, 2, len(self.unit))
+        guesses = np.where(gaps, [[self.center], [self.center + shifts * self.unit]], rows.values)
+        self._agree(guesses, rows.values)
+        certain = gaps & (np.abs(guesses[0] - guesses[1]) < 1e-3 * self.unit)
+        certain &= [column.exact for column in self.schema]
+        return replace(rows, values=np.where(certain, guesses[0], rows.values))
 
     def _agree(self, filled: np.ndarray, given: np.ndarray) -> None:
         """Continuous gaps share each total's miss by the least change, in their columns' units."""
@@ -196,7 +207,7 @@ class Table:
         if isinstance(rows, Table):
             self._require_width(rows)
             return require_in_range(rows, self)
-        return self.recoded(self._arrange(rows), check_range=True)
+        return self.solved(self.recoded(self._arrange(rows), check_range=True))
 
     def recoded(self, cells: Cells, check_range: bool = False) -> "Table":
         """Cells whose columns are in this table's order, encoded by its schema."""
@@ -400,7 +411,8 @@ def _without_determined(table: Table, chosen: set[int]) -> Table:
             schema[j] = Column(
                 "ignore", note, schema[j].support, terms=terms, intercept=float(intercept)
             )
-    return replace(table, schema=tuple(schema)) if len(relation.derived) else table
+    table = replace(table, schema=tuple(schema)) if len(relation.derived) else table
+    return table.solved(table)
 
 
 def require_in_range(rows: Table | np.ndarray, fitted: Table | None = None) -> Table:

@@ -85,5 +85,11 @@ def test_next_to_no_information_gives_one_cluster(x):
     assert labels_of(np.array(x)).max() == 0
 
 
+def test_a_constant_column_is_imputed_as_itself():
+    x = np.c_[np.random.default_rng(0).normal(size=50), [np.nan] + [2024] * 49]
+    fit = thali.fit_mixture(x, draws=50, chains=1, random_seed=0, progressbar=False)
+    assert [table[0, 1] for table in (fit.impute(), *fit.impute_interval())] == [2024] * 3
+
+
 def test_counts_that_are_mostly_zero_are_one_cluster():
     assert labels_of(np.random.default_rng(0).poisson(0.4, 2000)).max() == 0

@@ -169,3 +169,9 @@ def test_counted_rows_of_categories_are_the_expanded_table():
     found = thali.fit_mixture(answers, 2, counts=[500, 100, 40, 360], **QUICK)
     chances = found.idata.posterior["probabilities"].sel(level="b=p").mean(["chain", "draw"])
     assert chances.values == pytest.approx([5 / 6, 0.1], abs=0.01)
+
+
+def test_a_total_gives_away_its_one_missing_part(fit):
+    known = GAPS["height"].isna() & GAPS[["width", "total"]].notna().all(axis=1)
+    for filled in (fit.impute(), fit.impute(GAPS), *fit.impute_interval()):
+        np.testing.assert_allclose(filled["height"][known], TABLE["height"][known], atol=1e-6)

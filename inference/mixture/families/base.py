@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import singledispatch
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -54,6 +54,14 @@ class Kernel[F: Family](ABC):
     def order(self, cells: np.ndarray) -> np.ndarray:
         """The order of the rows in which it would be quickest."""
         return order_by_gaps(np.isnan(cells))
+
+    def vague(self, cells: np.ndarray) -> np.ndarray:
+        """The cells that predictions must integrate over an interval, which is slow."""
+        return np.zeros(cells.shape, bool)
+
+    def sharpened(self, filling: bool) -> Self:
+        """A kernel of the true values behind those: for `filling` them in, or that reads them."""
+        return self
 
     @abstractmethod
     def lay_out(self, cells: np.ndarray, order: np.ndarray) -> Any:

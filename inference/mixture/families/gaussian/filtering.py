@@ -23,6 +23,7 @@ from . import density as plain
 from . import gaps
 from .density import GaussianDensity
 from .gaps import OWN, entry_at
+from .intervals import is_interval
 from .rows import gap_lines, locate_gaps
 
 _SCALES = 16  # points of that grid
@@ -47,7 +48,7 @@ def new_interval_density(
     found = lower[row, column], upper[row, column], floor[column], ceiling[column]
     ends[at // WIDTH, :, at % WIDTH] = np.transpose(found)
     depths, log_steps = np.zeros((2, len(rows.tiles) * WIDTH))
-    depths[: rows.size] = np.sum((lower < upper) & (np.isfinite(lower) | np.isfinite(upper)), 1)
+    depths[: rows.size] = is_interval(lower, upper).sum(axis=1)
     widths = np.where((lower < upper) & np.isfinite(upper - lower), upper - lower, 1.0)
     log_steps[: rows.size] = np.log(widths).sum(axis=1)
     return IntervalDensity(

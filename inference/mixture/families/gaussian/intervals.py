@@ -36,6 +36,11 @@ def bounds(kinds: Sequence[Column], cells: Array) -> tuple[Array, Array]:
     return lower, upper
 
 
+def is_interval(lower: Array, upper: Array) -> Array:
+    """Neither an exact cell nor a gap."""
+    return (lower < upper) & (np.isfinite(lower) | np.isfinite(upper))
+
+
 def find_intervals(
     kinds: Sequence[Column], cells: Array, order: Array, origin: Array
 ) -> tuple[Array, Intervals, Intervals]:

@@ -1,10 +1,12 @@
 """The Gaussian family, as the sampler and predictions see it."""
 
-from typing import Any, NamedTuple
+import copy
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .....models.data.columns import limits
+from .....models.data.columns import Column, limits
 from .....models.families.gaussian.factors import Wishart
 from .....models.families.gaussian.family import Gaussian
 from .....models.spec import Gamma, LogNormal
@@ -17,7 +19,7 @@ from ..base import Block, Costs, Kernel, Wanted, kernel_for
 from . import density, filtering, parameters, predictives  # noqa: F401, which registers its operations
 from .components import new_components
 from .density import GaussianDensity, Stored, new_density
-from .intervals import Intervals, bounds, draw_intervals, find_intervals
+from .intervals import Intervals, bounds, draw_intervals, find_intervals, is_interval
 from .latent import draw_latent
 from .packing import read_factors, write_components
 from .rows import Rows, arrange_rows, locate_gaps
@@ -55,6 +57,15 @@ class GaussianKernel[F: Gaussian](Kernel[F]):
     def order(self, cells: np.ndarray) -> np.ndarray:
         return super().order(self._without_spikes(cells))
 
+    def vague(self, cells: np.ndarray) -> np.ndarray:
+        return is_interval(*bounds(self.kinds, cells)) if self.kinds else super().vague(cells)
+
+    def sharpened(self, filling: bool) -> Self:
+        other, spikes = copy.copy(self), tuple(Column(spike=x.spike) for x in self.kinds)
+        other.family = replace(self.family, kinds=spikes)
+        other.kinds = self.kinds if filling else spikes
+        return other
+
     def lay_out(self, cells: np.ndarray, order: np.ndarray) -> Cells:
         if not self.kinds:
             return Cells(arrange_rows(cells, order, self.origin))
@@ -81,15 +92,14 @@ class GaussianKernel[F: Gaussian](Kernel[F]):
         if self.kinds:
             lower, upper = bounds(self.kinds, cells)
             known = np.where(lower == upper, lower, np.nan)
-            steps, (_, floor, ceiling, _) = limits(self.kinds)[0], limits(self.family.kinds)
-            if steps.any() or np.isfinite([floor, ceiling]).any():
-                intervals = (lower < upper) & (np.isfinite(lower) | np.isfinite(upper))
+            if not all(replace(kind, spike=None).exact for kind in self.kinds):
+                intervals = is_interval(lower, upper)
         rows = arrange_rows(known, order, self.origin, intervals)
         components = new_components(rows, capacity, self.family.covariance.dense)
         exact = new_density(rows, components, stored)
         if intervals is None:
             return exact
-        ends = lower[order], upper[order], floor, ceiling
+        ends = lower[order], upper[order], *limits(self.family.kinds)[1:3]
         return filtering.new_interval_density(exact, *(each - self.origin for each in ends))
 
     def fill(self, state: Any, mixtures: int) -> np.ndarray:
