@@ -3,8 +3,8 @@
 A slot's number means nothing, and each chain settles on a numbering of its own. PyMC compares the
 chains slot by slot, and so reports every run as not converged. Where the posterior is the same in
 any order, rotating the slots by a random number of places is an exact move, after which all slots
-have one distribution in all chains. A rotation takes two copies, a third of the time of any other
-order. Only what is stored is rotated: the chain keeps its own order.
+have one distribution in all chains. Only what is stored is rotated: the chain keeps its own
+order.
 """
 
 from collections.abc import Mapping
@@ -12,16 +12,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pymc as pm
+from scipy.linalg import hankel
 
 from ..draws import Arrays
 
 _SLOT_DIMS = "component", "slot"
+_LARGE = 10_000  # entries
 
 
 class Shuffle(NamedTuple):
-    """The number of slots, and their axis in the value of each role that has one."""
+    """Each rotation of the slots, and their axis in the value of each role that has one."""
 
-    slots: int
+    orders: np.ndarray
     axes: dict[str, int]
 
     @classmethod
@@ -38,20 +40,20 @@ class Shuffle(NamedTuple):
         for dim in _SLOT_DIMS if built and whole and not ordered else ():
             dims = {role: model.named_vars_to_dims.get(x.name, ()) for role, x in variables.items()}
             if axes := {role: each.index(dim) for role, each in dims.items() if dim in each}:
-                return cls(len(model.coords[dim]), axes)
+                return cls(
+                    hankel(slots := np.arange(len(model.coords[dim])), np.roll(slots, 1)), axes
+                )
         return None
 
     def apply(self, rng: np.random.Generator, values: Arrays, statistics: Arrays) -> None:
         """Reorder a draw's values, and its statistics that have an entry for each slot."""
-        first = int(rng.random() * self.slots)
+        order = self.orders[int(rng.random() * len(self.orders))]
         for role, axis in self.axes.items():
-            values[role] = _rotate(values[role], first, axis)
+            each = values[role]
+            if axis and each.size > _LARGE:  # where two copies are quicker than a gather
+                values[role] = np.roll(each, -order[0], axis)
+            else:
+                values[role] = each.take(order, axis)
         for name, each in statistics.items():
             if isinstance(each, np.ndarray):
-                statistics[name] = _rotate(each, first, 0)
-
-
-def _rotate(values: np.ndarray, first: int, axis: int) -> np.ndarray:
-    """`np.roll`, without its overhead, which a small table's draw would notice."""
-    before = (slice(None),) * axis
-    return np.concatenate((values[*before, first:], values[*before, :first]), axis)
+                statistics[name] = each.take(order)
