@@ -58,7 +58,7 @@ def gaussian_mixture(
         How many times each row occurs.
     resolution : float, sequence or mapping, optional
         The step to which columns were recorded. By default it is found from their ties; 0 takes a
-        column as exact.
+        column as continuous and exact.
     max_components : int, optional
         The most components that a draw can store, when their number is inferred.
 
