@@ -11,7 +11,6 @@ from scipy import linalg
 from scipy.special import logsumexp
 
 __all__ = [
-    "Gaussian",
     "Normal",
     "block_inverse",
     "block_log_determinant",
@@ -33,9 +32,6 @@ class Normal(NamedTuple):
 
     mean: np.ndarray
     covariance: np.ndarray
-
-
-Gaussian = Normal  # its name in the first release
 
 
 def cholesky(covariance: ArrayLike) -> np.ndarray:

@@ -25,8 +25,8 @@ from ..hyperpriors import LearnedGammaRV, LearnedLogNormalRV
 from ..spec import Gamma, LogNormal, Matcher
 from .base import Arrays, Described, Family, diagonal
 
-_SPREAD = 1.5  # of a log concentration
-_DEEPER = 2.0  # a choice's concentration over that of the one before it
+_SPREAD = 1.0  # of a log concentration; a wider prior pulls clusters that differ towards each other
+_DEEPER = 1.5  # a choice's concentration over that of the one before it
 
 
 class Tree(NamedTuple):
