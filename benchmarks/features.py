@@ -15,7 +15,7 @@ import workloads
 
 import thali
 
-from . import features_mixing, features_recovery
+from . import features_columns, features_mixing, features_recovery
 from .timing import timed_chain
 
 
@@ -97,7 +97,8 @@ def alignment() -> None:
 
 
 SPEED = (speed, scaling, threads, alignment)
-PARTS = {part.__name__: part for part in SPEED + features_recovery.PARTS + features_mixing.PARTS}
+OTHERS = features_recovery.PARTS + features_columns.PARTS + features_mixing.PARTS
+PARTS = {part.__name__: part for part in SPEED + OTHERS}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

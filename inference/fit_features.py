@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..models.features.builder import DEFAULT_SLOTS, feature_spec
+from ..models.features.builder import DEFAULT_SLOTS, feature_spec, require_kinds
 from ..models.features.laws import IBP, LAWS, FeaturePrior
+from ..models.features.links import Links
 from ..models.features.spec import FeatureSpec
 from ..models.memory import require_memory
 from ..models.spec import tensors
@@ -35,6 +36,8 @@ def fit_features(
     alpha: Any = None,
     noise_sd: Any = None,
     loading_sd: Any = None,
+    columns: Any = None,
+    resolution: Any = None,
     sampler: str = "auto",
     keep_assignments: bool = False,
     draws: int = 1000,
@@ -53,7 +56,7 @@ def fit_features(
     ----------
     table : array or frame
         One row an observation. NaN means missing.
-    prior, max_features, offset, noise, alpha, noise_sd, loading_sd
+    prior, max_features, offset, noise, alpha, noise_sd, loading_sd, columns, resolution
         As in `latent_features`. Left alone, `max_features` grows until it does not bind. The
         default prior is "ibp", or for a Dask collection "beta-bernoulli" with room to spare.
     sampler : {"auto", "collapsed", "uncollapsed"}
@@ -75,7 +78,8 @@ def fit_features(
     sampling = Sampling(
         draws, tune, chains, cores, random_seed, progressbar, mp_ctx, client, target_accept
     )
-    rows, shards, sampling = open_table(table, sampling)
+    require_kinds(columns)
+    rows, shards, sampling = open_table(table, sampling, None, columns, resolution)
     if prior is None:
         prior = "beta-bernoulli" if shards else "ibp"
     options = offset, noise, alpha, noise_sd, loading_sd, shards.extremes if shards else None
@@ -84,16 +88,19 @@ def fit_features(
         refuse_over_shards(describe(1), sampler, keep_assignments)
         max_features = _truncation(describe, sampling) if max_features is None else max_features
     sampling, threads = sampling.share_cores(rows.values.size)
-    length, columns = rows.values.shape
+    length, width = rows.values.shape
     every = 1 if keep_assignments else kept_every(draws, length)
     # On a small table, sweeps cost less than handling a draw, and features are less certain.
-    sweeps = int(np.clip(400_000 / (length * (30 + columns)), 1, 8))
+    sweeps = int(np.clip(400_000 / (length * (30 + width)), 1, 8))
+    if (links := Links.of(rows)) and not links.exact:
+        width = len(links.by_column)
+        sweeps = 1 + (length * width <= (5000 if links.size else 20_000))  # shapes are dear
     how: dict[str, Any] = {"sampler": sampler, "sweeps": sweeps, "threads": threads}
 
     def run(slots: int, may_grow: bool) -> Callable[[], FeatureFit]:
         spec = describe(slots)
         # Half of the slots are taken to be in use.
-        each = slots * (12 * columns + length * (keep_assignments / 2 + 1 / 8 / every)) + 4000
+        each = slots * (12 * width + length * (keep_assignments / 2 + 1 / 8 / every)) + 4000
         remedy = f"Ask for fewer draws{', or leave out keep_assignments' * keep_assignments}."
         require_memory(chains * draws * each, "Storing the draws", remedy)
         chain: Any

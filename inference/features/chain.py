@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from ...models.data.table import read_table
 from ...models.features.builder import feature_spec
 from ...models.features.spec import FeatureSpec
 from ...models.options import one_of, whole_number
@@ -13,6 +14,7 @@ from ..chain import CapReachedError, SpecChain
 from ..draws import Arrays, Draw
 from .draw import FeatureMoves
 from .links.identity import IdentityLink
+from .links.intervals import IntervalLink, IntervalSampler
 from .moves.loadings import columns_share_a_factor
 from .moves.plan import HOLD
 from .moves.scales import Scales, new_scales
@@ -20,6 +22,7 @@ from .prior import PriorSampler
 from .records import record
 from .sampler import FeatureSampler, default_moves
 from .search.explore import search
+from .search.intervals import search_intervals
 from .state import FeatureState
 
 
@@ -49,11 +52,11 @@ class FeatureChain(SpecChain[FeatureSpec]):
     ) -> None:
         if not isinstance(sampler, FeatureMoves):
             one_of("sampler", sampler, ("auto", "collapsed", "uncollapsed"))
-        self.spec, self.link, self.moves, self.search = spec, IdentityLink(spec), sampler, search
+        self.spec, self.link, self.moves, self.search = spec, _link(spec), sampler, search
         self.sweeps, self.threads = whole_number("sweeps", sweeps), whole_number("threads", threads)
 
     def prepare(self) -> None:
-        _load_kernels()
+        _load_kernels(isinstance(self.link, IntervalLink))
 
     def start(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().start(rng, tune, draws)
@@ -62,7 +65,7 @@ class FeatureChain(SpecChain[FeatureSpec]):
     def condition(self, spec: FeatureSpec) -> None:
         old, values = self.spec, self.write()
         same = spec.x is old.x and spec.mean is old.mean and spec.center is old.center
-        self.spec, self.link = spec, self.link if same else IdentityLink(spec)
+        self.spec, self.link = spec, self.link if same else _link(spec)
         self._build(self.sampler.state if same else None)
         if self.iteration:
             self.read(values)
@@ -72,8 +75,12 @@ class FeatureChain(SpecChain[FeatureSpec]):
         state = state or self.link.new_state(prior.slots, spec.offset is not None)
         scales, self._places = new_scales(spec, state)
         self.link.check(scales.noise_base * np.r_[scales.upper, 1][scales.of_column])
-        self.sampler = FeatureSampler(
-            state, scales, self._moves(state, scales), prior, self.threads
+        parts = state, scales, self._moves(state, scales), prior, self.threads
+        link = self.link
+        self.sampler = (
+            IntervalSampler(link, *parts)
+            if isinstance(link, IntervalLink)
+            else FeatureSampler(*parts)
         )
         self._counted = False
 
@@ -101,6 +108,8 @@ class FeatureChain(SpecChain[FeatureSpec]):
         for role, place in self._places.items():
             self.sampler.scales.values[place] = values[role]
         self.sampler.prior.read(values)
+        if isinstance(self.sampler, IntervalSampler):
+            self.sampler.shape[:] = values.get("link_shape", 0.0)
 
     def write(self) -> Arrays:
         sampler, state = self.sampler, self.sampler.state
@@ -110,6 +119,8 @@ class FeatureChain(SpecChain[FeatureSpec]):
             values["offset"] = state.loadings[-1] + self.spec.center
         for role, place in self._places.items():
             values[role] = np.asarray(sampler.scales.values[place])
+        if isinstance(sampler, IntervalSampler) and len(sampler.shape):
+            values["link_shape"] = sampler.shape.copy()
         return values
 
     def advance(self) -> dict[str, Any]:
@@ -135,7 +146,10 @@ class FeatureChain(SpecChain[FeatureSpec]):
         if self.iteration in self._searches:
             # Its products are small, and BLAS's threads would only fight the other chains'.
             with threadpool_limits(1, "blas"):
-                search(sampler, self.rng, self.stream)
+                if isinstance(sampler, IntervalSampler):
+                    search_intervals(sampler, self.rng, self.stream)
+                else:
+                    search(sampler, self.rng, self.stream)
         elif self._searches and self.iteration < self._searches[0]:
             sampler.sweep(HOLD, self.stream)
             return sampler.draw_parameters(False, self.stream)[0]
@@ -148,9 +162,14 @@ class FeatureChain(SpecChain[FeatureSpec]):
         return record(self.spec, self.write(), statistics["loglik"], whole)
 
 
+def _link(spec: FeatureSpec) -> IdentityLink:
+    return IntervalLink(spec) if spec.links and not spec.links.exact else IdentityLink(spec)
+
+
 @cache
-def _load_kernels() -> None:
+def _load_kernels(intervals: bool) -> None:
     """Compile or load the kernels, by one draw on a tiny table."""
-    chain = FeatureChain(feature_spec(np.log(np.arange(1.0, 13.0)).reshape(6, 2)))
+    x = np.sqrt(np.arange(1.0, 13.0) + 0.1).reshape(6, 2)
+    chain = FeatureChain(feature_spec(read_table(x, resolution=0.5 * intervals)))
     chain.start(np.random.default_rng(0), 1, 1)
     chain.record(chain.advance())

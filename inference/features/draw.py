@@ -53,7 +53,7 @@ def before_sweep(
 ) -> tuple:
     """Returns the fields of a `Plan`, as a plain tuple, which is cheaper to hand to Python."""
     apply_scales(scales, state.noise, state.spread)
-    births_and_deaths(state, prior, moves.births * (mode == SAMPLE), stream.rng)
+    births_and_deaths(state, prior, moves.births * (mode == SAMPLE), stream.rng, None)
     plan = plan_sweep(state, prior, moves.pair_flips, mode, stream.rng)
     return plan.features, plan.weights, plan.changes, plan.key, plan.mode
 

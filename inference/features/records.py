@@ -42,6 +42,8 @@ def record(
         "offset": np.ravel(spec.mean + values.get("offset", 0.0)),
         "noise_sd": spec.noise.base * noise,
     }
+    if "link_shape" in values:
+        rest["link_shape"] = values["link_shape"]
     if not whole:
         return parts, rest
 

@@ -11,6 +11,7 @@ from ..numerics.streams import Stream
 from ..numerics.threads import run_blocks
 from . import draw
 from .draw import FeatureMoves
+from .links.cells import Cells
 from .moves.plan import HOLD, SAMPLE
 from .moves.scales import Scales
 from .prior import PriorSampler
@@ -36,6 +37,8 @@ def default_moves(rows: int, sampler: str) -> FeatureMoves:
 class FeatureSampler:
     """Set the state's Z and loadings and the scales' values, call `recount`, and then `draw`."""
 
+    cells: Cells | None = None  # the intervals, if the state's table is of latent cells
+
     def __init__(
         self,
         state: FeatureState,
@@ -48,9 +51,12 @@ class FeatureSampler:
         self.prior, self.threads, self._draws = prior, threads, 0
         self._state, self._scales, self._moves = pin(state), pin(scales), pin(moves)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        arguments = self.state, self.scales, self.moves, self.prior, self.threads
-        return FeatureSampler, arguments, {"_draws": self._draws}
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_state": None, "_scales": None, "_moves": None}
+
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        vars(self).update(values)
+        self._state, self._scales, self._moves = pin(self.state), pin(self.scales), pin(self.moves)
 
     def recount(self) -> None:
         draw.recount(self._state, self._scales)
@@ -65,6 +71,9 @@ class FeatureSampler:
         if self._draws % _RECOUNT == 0:
             self.recount()
         self.sweep(SAMPLE if self.moves.uncollapsed else HOLD, stream)
+        return self.move_given_cells(rng, stream)
+
+    def move_given_cells(self, rng: np.random.Generator, stream: Stream) -> float:
         draw.move_columns(self._state, self._moves, self.prior.numbers, stream)
         if self.moves.collapsed:
             draw.move_collapsed(self._state, self._moves, self.prior.numbers, stream)

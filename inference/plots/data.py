@@ -55,7 +55,8 @@ def telling_columns(fit: Fit) -> np.ndarray:
         with np.errstate(invalid="ignore", divide="ignore"):
             strength = between / (fit.weights @ np.diagonal(covariances, axis1=1, axis2=2))
     else:
-        strength = np.sum(signal_to_noise(require(fit, FeatureFit)) ** 2, axis=0)
+        squares = np.sum(signal_to_noise(features := require(fit, FeatureFit)) ** 2, axis=0)
+        strength = np.bincount(features.sources, squares)
     kept = fit.table.modelled
     return kept[np.argsort(-strength[kept].round(9), kind="stable")]
 

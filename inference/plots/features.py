@@ -107,6 +107,8 @@ def loadings(
     ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     ax.set_ylabel("feature")
     ax.spines[:].set_visible(False)
+    if values.shape[1] > len(table.columns):
+        table = Table(values, tuple(np.asarray(fit.idata["posterior/measure"]).tolist()))
     _name_columns(ax, table)
     return ax
 
@@ -135,10 +137,11 @@ def reconstructions(
     table = require(fit, FeatureFit).table
     shape = image_shape(table, shape)
     given = (table if rows is None else table.match(rows)).values[:8]
-    clean = fit.reconstruct(given)
+    clean = fit.reconstruct(Table(given, table.columns))
     height = np.clip(14 / max(len(given), 4) * shape[0] / shape[1] + 0.5, 2, 9)
     ax = style.prepare(ax, "Rows, above their reconstructions", (7, height))
-    low, high = clean.min(), clean.max() + np.median(fit.noise_sd) / 4
+    room = np.median(fit.noise_sd * [not each.support for each in table.schema]) / 4
+    low, high = np.nanmin(clean), np.nanmax(clean) + room
     look = {"cmap": "gray_r", "vmin": low, "vmax": high}
     _draw_images(ax, np.r_[given, clean].reshape(-1, *shape), len(given), [], look)
     return ax
@@ -152,6 +155,8 @@ def image_shape(table: Table, shape: Any) -> tuple[int, int]:
             f"shape is {shape!r}, and must be a (height, width) whose product is the number of "
             f"columns, {len(table.columns)}."
         )
+    if any(column.kind == "category" and len(column.support) > 2 for column in table.schema):
+        raise ValueError("Rows with a column of categories are not images. Leave out shape.")
     return shape[0], shape[1]
 
 

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ...models.data.redundancy import Relation
 from ...models.data.table import Table
 from ...models.features import buffet
+from ...models.features.links import Links, Measured, Ordered, measures
 from ...models.features.spec import FeatureSpec
 from ...models.spec import Learned
 from ..diagnostics.feature_alignment import FeatureAlignment, align_features
 from ..draws import Draw, Draws
 from .notes import Note
+from .plain_data import encode
 
 _SAMPLE, _STATE = ("chain", "draw"), ("chain", "state")
 
@@ -31,7 +34,7 @@ def make_groups(
     `others` names the variables that other steps drew.
     """
     draws, kept = Draws.gather(chains), Draws.gather([chain[::every] for chain in chains])
-    rows, length, relation = int(spec.z.rows), len(table.values), spec.relation
+    rows, length, relation = int(spec.z.rows), len(table.values), relation_of(table, spec.links)
     loadings, frequencies = draws.padded("loadings"), draws.padded("counts") / rows
     noise = draws.whole["noise_sd"].mean(axis=(0, 1))
     has_offset = spec.offset is not None or _varies(draws.whole["offset"])
@@ -48,7 +51,7 @@ def make_groups(
         real |= long & (alignment.presence.min(axis=0) > 0.9)
     alignment, thinned = alignment.select(real), thinned.select(real)
 
-    whole, measures = draws.whole, (*_SAMPLE, "measure")
+    whole, by_measure = draws.whole, (*_SAMPLE, "measure")
     loglik, offset, noise, alpha = (
         whole[name] for name in ("loglik", "offset", "noise_sd", "alpha")
     )
@@ -61,15 +64,17 @@ def make_groups(
     }
     if has_offset:
         posterior["offset"] = (
-            measures,
+            by_measure,
             relation.of_rows(alignment.offset(offset, loadings, frequencies)),
         )
     if spec.noise.scale or _varies(noise):
         posterior["noise_sd"] = (
             (_SAMPLE, noise)
             if spec.shared_noise
-            else (measures, relation.of_noise(_by_column(spec, noise)))
+            else (by_measure, relation.of_noise(_by_column(spec, noise)))
         )
+    if "link_shape" in whole:
+        posterior["link_shape"] = (*_SAMPLE, "shape"), whole["link_shape"]
     if isinstance(spec.z.alpha, Learned) or _varies(alpha):
         posterior["alpha"] = _SAMPLE, alpha
     posterior["n_features"] = _SAMPLE, draws.sizes
@@ -85,7 +90,7 @@ def make_groups(
         "presence": (("chain", "feature"), alignment.presence),
     }
     axes = "source", "target", ("source", "target"), "target"
-    own_coords = {"feature": np.arange(real.sum()), "measure": table.names}
+    own_coords = {"feature": np.arange(real.sum()), "measure": measures(table, spec.links)[0]}
     groups = {
         "posterior": xr.Dataset(posterior, coords | own_coords),
         "estimate": xr.Dataset(estimate),
@@ -98,12 +103,32 @@ def make_groups(
     return groups, [*_notes(spec, table, draws, kept)]
 
 
+def relation_of(table: Table, links: Links | None) -> Relation:
+    """From the latent columns to all the `measures`; without `links`, from the modelled columns.
+
+    A left-out column follows from those that determine it if they are on their own scale.
+    """
+    sources = measures(table, links)[1]
+    modelled = np.isin(sources, table.modelled)
+    kept, derived = np.flatnonzero(modelled), np.flatnonzero(~modelled)
+    linked = (
+        {link.source for link in links.each if not isinstance(link, Measured)} if links else set()
+    )
+    weights, intercept = np.zeros((len(table.columns), len(derived))), np.full(len(derived), np.nan)
+    for i, column in enumerate(table.schema[j] for j in sources[derived]):
+        if (terms := dict(column.terms)) and linked.isdisjoint(terms):
+            weights[[*terms], i], intercept[i] = [*terms.values()], column.intercept
+        elif len(column.support) == 1:
+            intercept[i] = column.support[0]
+    return Relation(kept, derived, weights[sources[kept]], intercept)
+
+
 def _varies(values: np.ndarray) -> bool:
     return bool(np.any(values != values[0, 0]))
 
 
 def _by_column(spec: FeatureSpec, values: np.ndarray) -> np.ndarray:
-    return values.reshape(*values.shape[:2], -1) + np.zeros(len(spec.relation.kept))
+    return values.reshape(*values.shape[:2], -1) + np.zeros(spec.x.shape[1])
 
 
 def _steadied(draws: Draws) -> np.ndarray:
@@ -132,17 +157,14 @@ def _states(spec: FeatureSpec, kept: Draws, z: np.ndarray, thinned: FeatureAlign
     for name in ("offset", "noise_sd", "own_sd"):
         states[name] = (*_STATE, "source"), _by_column(spec, kept.whole[name])
     scalars = {name: (_STATE, kept.whole[name]) for name in ("a", "b", "new_rate", "left_out_rate")}
-    return xr.Dataset({**states, **scalars}, attrs={"rows": int(spec.z.rows)})
+    if "link_shape" in kept.whole:
+        states["link_shape"] = (*_STATE, "shape"), kept.whole["link_shape"]
+    attrs = {"rows": int(spec.z.rows), "links": encode(spec.links)}
+    return xr.Dataset({**states, **scalars}, attrs=attrs)
 
 
 def _notes(spec: FeatureSpec, table: Table, draws: Draws, kept: Draws) -> Iterator[Note]:
     prior, slots, alpha = spec.z.prior, int(spec.z.slots), draws.whole["alpha"].mean()
-    if derived := [repr(table.columns[d]) for d in spec.relation.derived]:
-        yield Note(
-            f"Other columns determine column {', '.join(derived)}, so it is worked out from them, "
-            "and densities leave it out.",
-            "columns",
-        )
     if prior.truncated:
         error = buffet.truncation_error(int(spec.z.rows), alpha, slots, prior.name)
         gap = "far from" if error > 0.5 else f"within {error:.2g} of"
@@ -157,17 +179,17 @@ def _notes(spec: FeatureSpec, table: Table, draws: Draws, kept: Draws) -> Iterat
             "posterior: raise `max_features`.",
             "cap",
         )
-    bound = spec.relation.kept[
-        _by_column(spec, kept.whole["noise_at_bound"]).mean(axis=(0, 1)) > 0.5
-    ]
-    if names := [repr(table.columns[d]) for d in bound]:
+    links = spec.links.by_column if spec.links else [*map(Measured, table.modelled)]
+    learned = [not isinstance(link, Ordered) for link in links]  # a probit's noise is always 1
+    bound = (_by_column(spec, kept.whole["noise_at_bound"]).mean(axis=(0, 1)) > 0.5) & learned
+    if names := [repr(table.columns[links[d].source]) for d in np.flatnonzero(bound)]:
         more = f" and {len(names) - 8} more" * (len(names) > 8)
         yield Note(
             f"The noise of column {', '.join(names[:8])}{more} is held at a bound of its prior, as "
-            "when values are constant, coarsely rounded or free of noise: set `noise_sd`.",
+            "when values are free of noise: set `noise_sd`.",
             "bound",
         )
-    if kept.whole["ratio_at_bound"].mean() > 0.5:
+    if any(learned) and kept.whole["ratio_at_bound"].mean() > 0.5:
         yield Note(
             "The scale of the loadings or the offset is held at the upper bound of its prior, "
             "which overstates the noise: raise that bound.",

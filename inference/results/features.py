@@ -11,17 +11,20 @@ import pymc as pm
 from ...models.core import UnsupportedModelError
 from ...models.data.redundancy import Relation
 from ...models.data.table import Table
+from ...models.features.builder import modelled_cells
+from ...models.features.links import Links, measures
 from ...models.spec import map_tensors, tensors
 from ..diagnostics.convergence import FEWEST_DRAWS, Convergence, check_convergence
 from ..draws import Draw
 from ..features.predict.predictor import Predictor
 from ..features.records import kept_every, record
-from ..steps.feature_patterns import find_likelihood
+from ..steps.feature_patterns import feature_table, find_likelihood
 from ..steps.features import FeatureGibbs
 from ..steps.graph import parents
-from ..steps.values import by_draw, observed_table
+from ..steps.values import by_draw
 from .base import Fit
-from .feature_groups import make_groups
+from .feature_groups import make_groups, relation_of
+from .plain_data import decode
 
 _NOTABLE = 0.02  # the share of rows from which chains must agree that a feature exists
 
@@ -71,7 +74,7 @@ class FeatureFit(Fit):
             raise UnsupportedModelError(f"No FeatureFit: {reason}. {remedy}") from None
         if "sample_stats" not in idata.children or "loglik" not in idata["sample_stats"]:
             raise ValueError("The draws have no `loglik` statistic. Let pm.sample choose the step.")
-        table = observed_table(model, find_likelihood(model, matrices[0])[0])
+        table = feature_table(model, matrices[0])
         posterior = idata["posterior"]
         loglik, others = idata["sample_stats"]["loglik"].values, parents(model, tensors(spec))
         drawn = {role: by_draw(model, rv, posterior, loglik.shape) for role, rv in roles.items()}
@@ -109,8 +112,15 @@ class FeatureFit(Fit):
 
     @property
     def loadings(self) -> Any:
-        """(features, columns): what each feature adds to a row, on average over its draws."""
-        return replace(self.table, flat=False).new_rows(self._mean("loadings"))
+        """(features, columns): what each feature adds to a row, on average over its draws.
+
+        For a column that is not a measurement, it adds to the latent cell behind each value. A
+        column of three or more categories has such a column for each level but the rarest.
+        """
+        table, names = self.table, tuple(self._measures[0])
+        columns = table.columns if len(names) == len(table.columns) else names
+        plain = replace(table, columns=columns, flat=False, schema=(), dtypes={})
+        return plain.new_rows(self._mean("loadings"))
 
     @property
     def offset(self) -> np.ndarray:
@@ -127,6 +137,11 @@ class FeatureFit(Fit):
         """(columns,): the posterior mean of the noise's standard deviation."""
         return self._relation.of_noise(self._noise)
 
+    @property
+    def sources(self) -> np.ndarray:
+        """For each column of `loadings`, the position in the table of the column that it is of."""
+        return self._measures[1].copy()
+
     def transform(self, rows: Any = None) -> Any:
         """(rows, features): the probability that each row holds each feature, judged as new."""
         new = self._rows(rows)
@@ -137,9 +152,10 @@ class FeatureFit(Fit):
         return new.per_row(found, range(self.n_features))
 
     def reconstruct(self, rows: Any = None) -> Any:
-        """The rows without their noise: the posterior mean of offset + ZA, in gaps too."""
+        """The rows without their noise: what `impute` would give for a copy of each cell."""
         new = self._rows(rows)
-        return new.like(self._relation.of_rows(self._row_means(new, np.arange(len(new.values)))))
+        means = self._row_means(new, np.arange(len(new.values)), np.ones(new.values.shape, bool))
+        return replace(new, verbatim={}).like(self._whole.of_rows(means))
 
     @property
     def _posterior(self) -> Any:
@@ -163,9 +179,23 @@ class FeatureFit(Fit):
         return Relation(**{str(name): each.values for name, each in stored.items()})
 
     @cached_property
+    def _links(self) -> Links | None:
+        return decode(self.idata["states"].attrs.get("links", "null"))
+
+    @cached_property
+    def _measures(self) -> tuple[list[Any], np.ndarray]:
+        return measures(self.table, self._links)
+
+    @cached_property
+    def _whole(self) -> Relation:
+        """From the modelled columns to the table's, where `_relation` is from the latent ones."""
+        return relation_of(self.table, None) if self._links else self._relation
+
+    @cached_property
     def _predictor(self) -> Predictor:
         states = {str(name): each.values for name, each in self.idata["states"].data_vars.items()}
-        return Predictor(states, self.idata["states"].attrs.get("rows", len(self.table.values)))
+        rows = self.idata["states"].attrs.get("rows", len(self.table.values))
+        return Predictor(states, rows, self._links)
 
     def _array(self, path: str) -> np.ndarray:
         return np.asarray(self.idata[path])
@@ -185,11 +215,17 @@ class FeatureFit(Fit):
         return rows.values is self.table.values
 
     def _modelled(self, values: np.ndarray) -> np.ndarray:
-        return values[:, self._relation.kept] if len(self._relation.derived) else values
+        return modelled_cells(values, self._whole.kept, self._links)
 
-    def _row_means(self, rows: Table, which: np.ndarray) -> np.ndarray:
-        x = self._modelled(rows.values[which])
-        return self._predictor.mean(x, which if self._is_fitted(rows) else None)
+    def _row_means(self, rows: Table, which: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        x, fitted = self._modelled(rows.values[which]), which if self._is_fitted(rows) else None
+        return self._predictor.mean(x, fitted, wanted[:, self._whole.kept])
+
+    def _complete(self, given: np.ndarray, guess: np.ndarray) -> np.ndarray:
+        """Whole rows, from modelled ones. Plain parts share a total's miss by their noise."""
+        if self._links:
+            return self._whole.of_rows(guess)
+        return self._whole.complete(given, guess, self._noise)
 
     def _headline(self) -> str:
         rows, columns = self.table.values.shape
@@ -200,12 +236,13 @@ class FeatureFit(Fit):
 
     def _summary_table(self) -> pd.DataFrame:
         held = {"rows": np.sum(self._probabilities > 0.5, axis=0), "share": self._mean("frequency")}
-        parts = pd.DataFrame(held), pd.DataFrame(self._mean("loadings"), columns=self.table.names)
+        parts = pd.DataFrame(held), pd.DataFrame(self._mean("loadings"), columns=self._measures[0])
         return pd.concat(parts, axis=1).rename_axis("feature")
 
     def _diagnose(self) -> Convergence:
         posterior, presence = self._posterior, self._presence
         names = {"n_features": "the number of features", "alpha": "alpha", "noise_sd": "the noise"}
+        names["link_shape"] = "the scales of the ratings and counts"
         checked = {"the log-likelihood": self._array("sample_stats/loglik")}
         checked |= {
             said: posterior[name].values for name, said in names.items() if name in posterior
@@ -227,7 +264,7 @@ class FeatureFit(Fit):
         return self._predictor.log_density(self._modelled(values))
 
     def _simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        return self._relation.of_rows(self._predictor.simulate(n, rng))
+        return self._whole.of_rows(self._predictor.simulate(n, rng))
 
     @property
     def _scored_draws(self) -> np.ndarray:
@@ -241,33 +278,34 @@ class FeatureFit(Fit):
         scored, rows = self._predictor.scored, self._predictor.rows
         result = np.empty((len(scored), len(chosen), n, len(columns)))
         for chain, draw in np.ndindex(result.shape[:2]):
-            values = scored[chain][chosen[draw]].simulate(n, rows, rng)
-            result[chain, draw] = self._whole_rows(values)[:, columns]
+            state = scored[chain][chosen[draw]]
+            values = self._predictor.record(state.simulate(n, rows, rng), state, rng)
+            result[chain, draw] = self._whole.of_rows(values)[:, columns]
         return result
 
     def _observed_variable(self) -> Any:
         return find_likelihood(self.model, FeatureGibbs.matrix(self.model, None))[0]
 
     def _whole_rows(self, values: np.ndarray) -> np.ndarray:
-        return self._relation.of_rows(values)
+        return self._whole.of_rows(self._links.decode(values) if self._links else values)
 
     def _fill_mean(self, rows: Table, which: np.ndarray) -> np.ndarray:
         given = rows.values[which]
-        return self._relation.complete(given, self._row_means(rows, which), self._noise)
+        return self._complete(given, self._row_means(rows, which, np.isnan(given)))
 
     def _fill_draws(
         self, rows: Table, which: np.ndarray, n: int, rng: np.random.Generator
     ) -> np.ndarray:
         given = rows.values[which]
-        x = self._modelled(given)
-        draws = self._predictor.draws(x, which if self._is_fitted(rows) else None, n, rng)
-        if not len(self._relation.derived):
+        kept, fitted = given[:, self._whole.kept], which if self._is_fitted(rows) else None
+        draws = self._predictor.draws(self._modelled(given), fitted, np.isnan(kept), n, rng)
+        if not len(self._whole.derived):
             return draws
         parts = []
         for some in np.array_split(draws, -(-n * given.size // 4_000_000)):
-            tables = np.repeat(x[None], len(some), axis=0)
-            tables[:, np.isnan(x)] = some
-            parts.append(self._relation.complete(given, tables, self._noise)[:, np.isnan(given)])
+            tables = np.repeat(kept[None], len(some), axis=0)
+            tables[:, np.isnan(kept)] = some
+            parts.append(self._complete(given, tables)[:, np.isnan(given)])
         return np.concatenate(parts)
 
     def _log_likelihood(self, which: np.ndarray) -> np.ndarray:

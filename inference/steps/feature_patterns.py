@@ -12,15 +12,17 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.random.basic import NormalRV
 
 from ...models.core import UnsupportedModelError
-from ...models.data.redundancy import Relation
+from ...models.data.table import Table
 from ...models.features.laws import LAWS, FeatureMatrix
-from ...models.features.likelihood import LinearGaussianRV, LoadingsRV, ScaleRV
+from ...models.features.likelihood import LinearGaussianRV, LinkedGaussianRV, LoadingsRV, ScaleRV
 from ...models.features.priors import FeatureMatrixRV
 from ...models.features.spec import FeatureSpec, ScalePrior, Spread
 from ...models.spec import tensors
 from .graph import other_uses, parameters, parents, unwrap
 from .matcher import GraphMatcher
-from .values import as_built, evaluate
+from .values import as_built, evaluate, observed_table
+
+_LIKELIHOODS = NormalRV, LinearGaussianRV, LinkedGaussianRV
 
 
 def feature_matrix(matcher: GraphMatcher, z: Any) -> FeatureMatrix:
@@ -39,7 +41,10 @@ def linear_gaussian(matcher: GraphMatcher, z: Any) -> FeatureSpec:
     x, loadings, terms = find_likelihood(model, z)
     if matrix.prior.keeps_frequencies and tensors(matrix.prior):
         raise UnsupportedModelError(f"the frequencies of {z.name!r} are not its own sticks")
-    noise = _spread(matcher, "noise_sd", sigma := matcher.parameters(x)[1])
+    _, sigma, *shape = matcher.parameters(x)
+    noise, links = _spread(matcher, "noise_sd", sigma), getattr(x.owner.op, "links", None)
+    if links and links.size:  # only a builder makes one, and gives it a standard normal prior
+        matcher.require("link_shape", shape[0], LoadingsRV)
     mean, sd = matcher.require("loadings", loadings, LoadingsRV)
     if parents(model, [mean]) or evaluate(mean).any():
         raise UnsupportedModelError(f"the prior mean of {loadings.name!r} is not zero")
@@ -50,8 +55,8 @@ def linear_gaussian(matcher: GraphMatcher, z: Any) -> FeatureSpec:
             center, offset = found[0], _spread(matcher, "offset_ratio", found[1])
         else:
             known = known + term
-    data, relation = model.rvs_to_values[x], _relation(model, x)
-    return FeatureSpec(data, relation, matrix, noise, spread, offset, center, known, not sigma.ndim)
+    data = model.rvs_to_values[x]
+    return FeatureSpec(data, links, matrix, noise, spread, offset, center, known, not sigma.ndim)
 
 
 def _spread(matcher: GraphMatcher, role: str, sd: Any) -> Spread:
@@ -79,8 +84,8 @@ def _spread(matcher: GraphMatcher, role: str, sd: Any) -> Spread:
 def find_likelihood(model: pm.Model, z: Any) -> tuple[Any, Any, list[Any]]:
     """Find x ~ Normal(z @ loadings + a sum of terms, sigma), with one sigma a column at most."""
     for x in other_uses(model, z, []):
-        if x in model.observed_RVs and type(x.owner.op) in (NormalRV, LinearGaussianRV):
-            mu, sigma = parameters(x)
+        if x in model.observed_RVs and type(x.owner.op) in _LIKELIHOODS:
+            mu, sigma, *_ = parameters(x)
             terms = _operands(mu, scalar.Add)
             for term in terms:
                 op = term.owner and term.owner.op
@@ -103,7 +108,9 @@ def _operands(variable: Any, operation: type) -> list[Any]:
     return [variable]
 
 
-def _relation(model: pm.Model, x: Any) -> Relation:
-    if as_built(model, x):
-        return x.tag.relation
-    return Relation.identity(evaluate(model.rvs_to_values[x]).shape[1])
+def feature_table(model: pm.Model, z: Any) -> Table:
+    """The table whose rows hold the features `z`."""
+    x = find_likelihood(model, z)[0]
+    if isinstance(x.owner.op, LinkedGaussianRV) and not as_built(model, x):
+        raise UnsupportedModelError("The model's data have been replaced. Build it from the new.")
+    return observed_table(model, x)

@@ -49,7 +49,7 @@ class Relation(Part):
         """
         gaps = np.isnan(given[:, self.kept])
         filled = np.where(gaps, guess, given[:, self.kept])
-        known = ~np.isnan(given[:, self.derived])
+        known = ~np.isnan(given[:, self.derived]) & self.weights.any(axis=0)
         for row in np.flatnonzero(gaps.any(axis=1) & known.any(axis=1)):
             weights, scale = self.weights[:, known[row]], sd * gaps[row]
             totals = (given[row, self.derived] - self.intercept)[known[row]]
@@ -106,6 +106,10 @@ def find_relation(table: Table) -> Relation:
     for _ in range(null.shape[1]):
         weight = np.linalg.norm(null, axis=1)
         pivot = np.flatnonzero(weight > 0.999 * weight.max())[-1]
+        # That fails if its parts offset each other, and then a last column that is their sum goes.
+        parts = np.flatnonzero(np.abs(signs := null @ null[pivot]) > 0.05 * weight[pivot] ** 2)
+        if np.all(signs[parts[:-1]] * signs[parts[-1]] < 0):
+            pivot = parts[-1]
         derived.append(varying[pivot])
         null = null - np.outer(null @ null[pivot], null[pivot]) / weight[pivot] ** 2
     derived.sort()

@@ -1,21 +1,28 @@
 """The ready-made linear-Gaussian feature model."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from ..data.redundancy import Relation, find_relation, fine_spread
+from ..data.redundancy import fine_spread
 from ..data.table import Table, read_table
 from ..memory import require_memory
 from ..options import one_of, whole_number
 from ..spec import Gamma
 from .laws import LAWS, FeatureMatrix, FeaturePrior
+from .links import Counted, Link, Links, Measured, Ordered
 from .spec import FeatureSpec, ScalePrior, Spread
 
 DEFAULT_SLOTS = 32
+_PROBIT_NOISE = (
+    1.0,
+    1 + 1e-9,
+)  # the data cannot tell it from the loadings' scale, so it is held at 1
+_MOST_PROBIT_RATIO = 10.0  # at which nearly every flag is certain, so the data cannot bound it
 
 
 def latent_features(
@@ -28,6 +35,8 @@ def latent_features(
     alpha: Any = None,
     noise_sd: Any = None,
     loading_sd: Any = None,
+    columns: Any = None,
+    resolution: Any = None,
 ) -> pm.Model:
     """A PyMC model in which each row is an offset, plus the loadings of its features, plus noise.
 
@@ -50,12 +59,17 @@ def latent_features(
         scales are in the data's units, and may be given for each column. By default the loadings'
         scale is a learned multiple of the noise's: `loading_sd="per-feature"`, or "shared" when
         the noise is.
+    columns : mapping, optional
+        From a column's name to "continuous", "count", "ordinal", "category" or "ignore". By
+        default the kind comes from the dtype and the values.
+    resolution : float, sequence or mapping, optional
+        The step to which each column was rounded. 0 takes its values as exact.
 
     Returns
     -------
     pymc.Model
         With variables `z` (row, slot), `loadings` (slot, column), `offset`, and the learned ones
-        of `alpha`, `noise_sd`, `loading_ratio` and `offset_ratio`.
+        of `alpha`, `noise_sd`, `loading_ratio`, `offset_ratio` and `link_shape`.
 
     Examples
     --------
@@ -63,8 +77,19 @@ def latent_features(
     >>> [rv.name for rv in model.free_RVs]
     ['z', 'noise_sd', 'loading_ratio', 'loadings', 'offset_ratio', 'offset']
     """
-    table, options = read_table(table), (offset, noise, alpha, noise_sd, loading_sd)
+    require_kinds(columns)
+    table = read_table(table, None, columns, resolution)
+    options = offset, noise, alpha, noise_sd, loading_sd
     return feature_spec(table, prior, max_features, *options).build(table)
+
+
+def require_kinds(columns: Any) -> None:
+    """Refuse a family in the option `columns`, which only a mixture can use."""
+    for name, kind in columns.items() if isinstance(columns, Mapping) else ():
+        if not isinstance(kind, str | None):
+            raise ValueError(
+                f"Column {name!r} cannot have a family in a feature model. Name its kind."
+            )
 
 
 def feature_spec(
@@ -86,18 +111,33 @@ def feature_spec(
     if not isinstance(offset, bool | np.bool_):
         raise ValueError(f"offset must be True or False, but is {offset!r}.")
     slots = DEFAULT_SLOTS if max_features is None else whole_number("max_features", max_features)
-    rows, width = table.values.shape
-    size = 4 * rows * slots + 8 * slots * (slots + 4 * width) + 24 * rows * width
-    require_memory(size, f"A model of {rows:,} rows and {slots:,} features", "Lower max_features.")
+    links, kept = Links.of(table), table.modelled
+    each = links.by_column if links else [Measured(j) for j in kept]
+    rows, width, sources = len(table.values), len(each), [link.source for link in each]
+    size = 4 * rows * slots + 8 * slots * (slots + 4 * width) + (96 if links else 24) * rows * width
+    remedy = "Lower max_features" + ", or leave out columns of many levels" * (width > len(kept))
+    require_memory(size, f"A model of {rows:,} rows and {slots:,} features", f"{remedy}.")
 
-    relation = Relation.identity(width) if shared else find_relation(table)
-    kept, one_noise = relation.kept, shared
-    lower, upper = _noise_bounds(table, offset, extremes)[:, kept]
+    probit = np.array([isinstance(link, Ordered) for link in each])
+    measured = np.array([isinstance(link, Measured) for link in each])
+    if shared and 0 < max(probit.sum(), measured.sum()) < width:
+        raise ValueError(
+            'noise="shared" cannot go with a mix of measurements, counts and levels, '
+            "whose scales differ. Leave it out, or give them one kind with columns=."
+        )
+    if probit.any() and isinstance(noise_sd, Variable):
+        raise ValueError(
+            "A .dist() for noise_sd cannot go with categories or ratings, whose noise is 1. Give "
+            "numbers, or leave it to be learned."
+        )
+    one_noise = shared
+    lower, upper = np.transpose([_noise_bounds(table, link, offset, extremes) for link in each])
     if noise_sd is None:
         bounds = (lower.min(), upper.max()) if shared else (lower, upper)
         sigma = Spread(scale=ScalePrior(*bounds, 0.0, np.shape(bounds[0])))
     else:
-        sigma = Spread(_given("noise_sd", noise_sd, None if shared else relation))
+        given = _given("noise_sd", noise_sd, None if shared else (table, sources))
+        sigma = Spread(np.where(probit, 1.0, given) if probit.any() else given)
         if not isinstance(sigma.base, Variable):
             lower, one_noise = np.fmax(sigma.base, 1e-30 * upper), not sigma.base.ndim
 
@@ -106,50 +146,65 @@ def feature_spec(
 
         They can be ten times as long as any column's range, in units of its least noise.
         """
-        ratios = 8 / math.sqrt(len(kept)), max(10 * np.max(upper / lower), 1e6)
+        most = _MOST_PROBIT_RATIO if probit.all() else max(10 * np.max(upper / lower), 1e6)
+        ratios = 8 / math.sqrt(len(kept)), most
         shares = ("noise_sd",) if sigma.scale else ()
         return Spread(sigma.base, ScalePrior(*ratios, 1.0, shape), shares)
 
     if loading_sd is None:
         loading_sd = "shared" if shared else "per-feature"
     if not isinstance(loading_sd, str):
-        loadings = Spread(_given("loading_sd", loading_sd, relation))
+        loadings = Spread(_given("loading_sd", loading_sd, (table, sources)))
     elif one_of("loading_sd", loading_sd, ["per-feature", "shared"]) == "shared":
         loadings = multiple()
     else:
         loadings = multiple(slots)
     mass = Gamma(1.0, 1.0) if alpha is None else _given("alpha", alpha)
-    x = table.values if len(kept) == width else table.values[:, kept]
-    spread, center = (multiple(), table.center[kept]) if offset else (None, 0.0)
+    x = modelled_cells(table.values, kept, links)
+    spread, center = (multiple(), table.center[sources] * measured) if offset else (None, 0.0)
     z = FeatureMatrix(prior, mass, rows, slots)
-    return FeatureSpec(x, relation, z, sigma, loadings, spread, center, 0.0, one_noise)
+    return FeatureSpec(x, links, z, sigma, loadings, spread, center, 0.0, one_noise)
 
 
-def _noise_bounds(table: Table, offset: bool, extremes: np.ndarray | None) -> np.ndarray:
+def modelled_cells(values: np.ndarray, kept: np.ndarray, links: Links | None) -> np.ndarray:
+    """A Spec's `x`, from whole rows of a table whose modelled columns are `kept`."""
+    if links:
+        return links.encode(values)
+    return values if len(kept) == values.shape[1] else values.take(kept, axis=1)
+
+
+def _noise_bounds(
+    table: Table, link: Link, offset: bool, extremes: np.ndarray | None
+) -> tuple[float, float]:
     """From 0.4 of a column's finest step, or a thousandth of its spread, up to all of its range.
 
-    Below that step over √2π, features would gain by fitting rounded or tied values exactly.
+    Below that step over √2π, features would gain by fitting tied values exactly. Intervals give no
+    such gain, so their noise may be less, and may exceed the range that censoring leaves.
     """
-    lower, upper = np.empty((2, len(table.unit)))
-    for d, column in enumerate(table.values.T):
-        distinct = np.unique(column[~np.isnan(column)])
-        step = np.diff(distinct).min() if len(distinct) > 1 else 0.0
-        lower[d] = max(1e-3 * fine_spread(distinct, table.unit[d]), step / math.sqrt(2 * math.pi))
-        ends = np.r_[distinct if extremes is None else extremes[:, d], distinct[0] * offset]
-        upper[d] = np.nanmax(ends) - np.nanmin(ends)
-    return np.array([lower, np.maximum(upper, 10 * lower)])
+    if isinstance(link, Counted):
+        return max(0.1 / (link.median + 1), 1e-3), 10 + link.largest / (link.median + 1)
+    if not isinstance(link, Measured):
+        return _PROBIT_NOISE
+    d, without_spike = link.source, table.schema[link.source].without_spike
+    column = without_spike(table.values[:, d])
+    distinct = np.unique(column[~np.isnan(column)])
+    step = link.step / 4 or (np.diff(distinct).min() if len(distinct) > 1 else 0.0)
+    lower = max(1e-3 * fine_spread(distinct, table.unit[d]), step / math.sqrt(2 * math.pi))
+    ends = np.r_[distinct, [] if extremes is None else without_spike(extremes[:, d])]
+    ends = np.r_[ends, distinct[0] * offset]
+    return lower, max((np.nanmax(ends) - np.nanmin(ends)) * (1 if link.exact else 10), 10 * lower)
 
 
-def _given(name: str, value: Any, relation: Relation | None = None) -> Any:
-    """An option that the user set. With a `relation`, it may differ between columns."""
+def _given(name: str, value: Any, columns: tuple[Table, list[int]] | None = None) -> Any:
+    """An option that the user set. It may differ between `columns`: a table, and those to take."""
     if isinstance(value, Variable):
         return value
     array = np.asarray(value)
-    shapes = [(), (len(relation.kept) + len(relation.derived),)] if relation else [()]
+    shapes = [(), (len(columns[0].columns),)] if columns else [()]
     numeric = array.dtype.kind in "iuf" and array.shape in shapes
     if not (numeric and np.all((array > 0) & np.isfinite(array))):
-        each = ", one for each column," if relation else ""
+        each = ", one for each column," if columns else ""
         raise ValueError(
             f"{name} must be a positive number{each} or a PyMC .dist(), but is {value!r}."
         )
-    return (array[relation.kept] if relation and array.ndim else array).astype(float)
+    return (array[columns[1]] if columns and array.ndim else array).astype(float)

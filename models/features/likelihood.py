@@ -6,8 +6,9 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.dist_math import check_parameters, log_diff_normal_cdf, normal_lcdf
 from pymc.distributions.transforms import Interval, _default_transform
+from pymc.logprob.abstract import _logprob
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.math import Dot
@@ -16,6 +17,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from ..core import as_floats
 from ..partial_draws import refuse_partial_draws
+from .links import Links
 
 
 class LinearGaussianRV(NormalRV):
@@ -66,6 +68,46 @@ class LinearGaussian(pm.Normal):
     def logp(value: Any, mu: Any, sigma: Any) -> Any:  # noqa: N805
         gap = pt.isnan(value)
         return pt.switch(gap, 0.0, pm.Normal.logp(pt.switch(gap, 0.0, value), mu, sigma))
+
+
+class LinkedGaussianRV(RandomVariable):
+    """Normal latent cells, seen through `links` of a given shape. NaN cells are integrated out."""
+
+    __props__ = (*RandomVariable.__props__, "links")  # type: ignore[assignment]
+    name = "thali_linked_gaussian"
+    signature = "(),(),(s)->()"
+    dtype = "float64"
+    _print_name = ("LinkedGaussian", r"\operatorname{LinkedGaussian}")
+
+    def __init__(self, links: Links, **options: Any) -> None:
+        super().__init__(**options)
+        self.links = links
+
+    def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> np.ndarray:  # type: ignore[override]
+        mu, sigma, shape, size = arguments
+        return self.links.observe(rng.normal(mu, sigma, size), shape.ravel(), rng)
+
+
+refuse_partial_draws(LinkedGaussianRV, _products)
+
+
+def linked_gaussian(links: Links, mu: Any, sigma: Any, shape: Any) -> Any:
+    """An unnamed `LinkedGaussianRV`."""
+    rng = pt.random.shared_rng(seed=None)
+    return LinkedGaussianRV(links)(mu, sigma, shape, rng=rng, return_next_rng=True)[1]
+
+
+@_logprob.register(LinkedGaussianRV)
+def _linked_logp(op: LinkedGaussianRV, values: Any, *inputs: Any, **_: Any) -> Any:
+    """Each branch has finite ends, even where it is not taken, so that gradients are finite."""
+    (x,), (mu, sigma, shape) = values, inputs[-3:]
+    lower, upper = op.links.bounds(x, shape.ravel(), pt)
+    below, above, exact = pt.isinf(lower), pt.isinf(upper), pt.eq(lower, upper)
+    a, b = ((pt.switch(pt.isinf(end), mu, end) - mu) / sigma for end in (lower, upper))
+    between = log_diff_normal_cdf(0.0, 1.0, pt.switch(below | above | exact, a + 1, b), a)
+    bounded = pt.switch(exact, pm.Normal.logp(a, 0.0, 1.0) - pt.log(sigma), between)
+    tail = pt.switch(below & above, 0.0, normal_lcdf(0.0, 1.0, pt.switch(below, b, -a)))
+    return pt.switch(below | above, tail, bounded) + op.links.log_factor(x, pt)
 
 
 class LoadingsRV(NormalRV):

@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from ..core import UnknownSizeModel, as_floats
-from ..data.redundancy import Relation
 from ..data.table import Table
 from ..part import Part
 from ..spec import Spec, declare
 from .laws import FeatureMatrix
-from .likelihood import LinearGaussian, Loadings, Scale
+from .likelihood import LinearGaussian, Loadings, Scale, linked_gaussian
+from .links import Links, measures
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,14 @@ class Spread(Part):
 
 @dataclass(frozen=True, eq=False)
 class FeatureSpec(Spec):
-    """x ~ Normal(mean + offset + z @ loadings, noise), over the columns that `relation` keeps.
+    """x ~ Normal(mean + offset + z @ loadings, noise), over the table's modelled columns.
 
-    The loadings are normal about zero, and the offset, if there is one, about `center`.
+    The loadings are normal about zero, and the offset, if there is one, about `center`. With
+    `links` that is the law of the latent cells, and `x` is as they encode it.
     """
 
     x: Any
-    relation: Relation
+    links: Links | None
     z: FeatureMatrix
     noise: Spread
     loadings: Spread
@@ -65,7 +67,8 @@ class FeatureSpec(Spec):
         return {role: each.scale for role, each in roles.items() if each and each.scale}
 
     def build(self, table: Table) -> pm.Model:
-        names = [table.names[d] for d in self.relation.kept]
+        names, sources = measures(table, self.links)
+        names = [names[d] for d in np.flatnonzero(np.isin(sources, table.modelled))]
         with UnknownSizeModel(
             coords={"slot": range(self.z.slots), "measure": names}, model=None
         ) as model:
@@ -91,8 +94,13 @@ class FeatureSpec(Spec):
             if self.offset and self.offset.scale:
                 spread = self.offset.scale.declare("offset_ratio", "") * sigma
                 mean = Loadings("offset", self.center, spread, dims="measure")
-            x = LinearGaussian(
-                "x", z, loadings, sigma, mean, observed=pt.constant(self.x), dims=("row", "measure")
-            )
-        x.tag.table, x.tag.values, x.tag.relation = table, self.x, self.relation
+            seen: dict[str, Any] = {"observed": pt.constant(self.x), "dims": ("row", "measure")}
+            if self.links:
+                size = self.links.size
+                shape = Loadings("link_shape", shape=size) if size else np.zeros(0)
+                rv = linked_gaussian(self.links, mean + pt.dot(z, loadings), sigma, shape)
+                x = model.register_rv(rv, "x", **seen)
+            else:
+                x = LinearGaussian("x", z, loadings, sigma, mean, **seen)
+        x.tag.table, x.tag.values = table, self.x
         return model

@@ -159,7 +159,6 @@ AWKWARD = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:The noise of column 12 is held")  # the constant one
 @pytest.mark.parametrize("kind", AWKWARD)
 def test_awkward_tables(kind, truth):
     x = AWKWARD[kind](truth.x, np.random.default_rng(0))
@@ -175,7 +174,7 @@ def test_more_columns_than_rows_and_no_noise():
     wide, clean = three_features(rows=30, columns=200), three_features()
     assert recovered(fit(wide.x), wide)
     with pytest.warns(UserWarning, match="held at a bound"):
-        assert recovered(fit(clean.z @ clean.loadings), clean)
+        assert recovered(fit(clean.z @ clean.loadings, resolution=0), clean)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -204,7 +203,7 @@ def test_totals_add_up_after_imputation(truth):
     whole = np.c_[truth.x, truth.x.sum(axis=1)]
     x = with_cells(whole, ([0, 1, 1, 2], [3, 4, 5, 12]), np.nan)
     found = fit(x)
-    assert "determine column 12" in str(found)
+    assert "Left out: 12 (determined by" in str(found)
     np.testing.assert_allclose(found.impute()[[0, 2]], whole[[0, 2]], atol=1e-8)
     for rows in (*found.impute_draws(n=2), found.simulate(5), found.loadings):
         np.testing.assert_allclose(rows[:, :12].sum(axis=1), rows[:, 12], atol=1e-8)

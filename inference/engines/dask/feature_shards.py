@@ -5,17 +5,23 @@ since, so each shard knows the last sweep that it made, and one that is out of s
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
+from ....models.features.builder import modelled_cells
 from ....models.features.spec import FeatureSpec
 from ...features import draw
 from ...features.chain import FeatureChain
+from ...features.links import rows
+from ...features.links.cells import column_log_likelihoods
+from ...features.links.columns import ColumnProposal
 from ...features.links.identity import log_likelihood
+from ...features.links.intervals import IntervalSampler
 from ...features.moves.plan import BLOCK, FIRST, LENGTH, SAMPLE
 from ...features.predict.estimate import Estimate
+from ...features.sampler import FeatureSampler
 from ...numerics.pinning import pin
 from ...numerics.streams import open_stream
 
@@ -34,6 +40,8 @@ class FeatureSweep(NamedTuple):
         The slots whose columns of Z the driver has complemented since the last sweep.
     report, checkpoint : bool
         Whether to send back Z for the rows of the driver's sample, and for all the rows.
+    shape, proposal
+        For a table of intervals: the links' shape, and a change of the columns to be scored.
     """
 
     previous: int
@@ -44,15 +52,21 @@ class FeatureSweep(NamedTuple):
     log_frequency: np.ndarray
     report: bool
     checkpoint: bool
+    shape: np.ndarray | None = None
+    proposal: ColumnProposal | None = None
 
 
 class FeatureReply(NamedTuple):
-    """A shard's sums, the log-likelihood of its observed cells, and bit-packed rows of Z."""
+    """A shard's sums, the log-likelihood of its observed cells, and bit-packed rows of Z.
+
+    Given a proposal, `cross`, `errors` and each column's `log_likelihood` come twice, on a new
+    first axis: without it and with it. So it can be decided with no second round of messages.
+    """
 
     gram: np.ndarray
     cross: np.ndarray
     errors: np.ndarray  # each column's squared residuals, those of its gaps included
-    log_likelihood: float
+    log_likelihood: Any
     sampled: np.ndarray | None
     z: np.ndarray | None
 
@@ -61,22 +75,37 @@ class FeatureShard:
     """`sampled` are the positions of the sample's rows, and `key` is that of the last sweep."""
 
     def __init__(
-        self, values: np.ndarray, number: int, spec: FeatureSpec, sampled: list[np.ndarray]
+        self,
+        values: np.ndarray,
+        number: int,
+        spec: FeatureSpec,
+        kept: np.ndarray,
+        sampled: list[np.ndarray],
     ) -> None:
-        chain = FeatureChain(replace(spec, x=values.take(spec.relation.kept, axis=1)), MOVES)
+        x = modelled_cells(values, kept, spec.links)
+        chain = FeatureChain(replace(spec, x=x), MOVES)
         chain.start(np.random.default_rng(), 0, 0)
         self.sampler, self.number, self.sampled = chain.sampler, number, sampled[number]
         self.key: int | None = None
+        self.center, self.x = spec.center, x if spec.links else None
 
 
-def odd_rows(shard: FeatureShard, message: tuple[Estimate, float]) -> np.ndarray:
+def odd_rows(shard: FeatureShard, message: tuple[Estimate, Any, float]) -> np.ndarray:
     """The worst of the unsampled rows that an estimate fits badly, by a test of the given level."""
-    (estimate, level), state, shard.key = message, shard.sampler.state, None
-    estimate.assign(state)
-    errors = estimate.errors(state, state.z)
+    (estimate, shape, level), sampler, shard.key = message, shard.sampler, None
+    _reshape(sampler, shape)
+    estimate.assign(sampler)
+    errors = estimate.errors(sampler, sampler.state.z)
     errors[shard.sampled] = 0
     worst = np.argsort(errors)[-_ODD_ROWS:]
-    return state.rows(worst[errors[worst] > chdtri(len(state.noise), level)])
+    odd = worst[errors[worst] > chdtri(len(estimate.noise), level)]
+    return sampler.state.rows(odd) + shard.center if shard.x is None else shard.x[odd]
+
+
+def _reshape(sampler: FeatureSampler, shape: Any) -> None:
+    if isinstance(sampler, IntervalSampler):
+        sampler.shape[:] = shape
+        sampler.cells = sampler.link.intervals.cells(sampler.shape)
 
 
 def sweep_shard(shard: FeatureShard, message: FeatureSweep) -> FeatureReply | None:
@@ -96,7 +125,8 @@ def replay(
     if len(state.seen):
         state.x[~state.seen] = 0.0
     if isinstance(origin, Estimate):
-        origin.assign(state)
+        _reshape(shard.sampler, log[0].shape)
+        origin.assign(shard.sampler)
     else:
         state.z[:] = np.unpackbits(origin, axis=1, count=state.z.shape[1])
     shard.sampler.recount()
@@ -122,22 +152,50 @@ def _sweep(shard: FeatureShard, message: FeatureSweep) -> None:
     )
     features[:, [FIRST, LENGTH]] = 0
     changes = one.repeat(-(-len(state.z) // BLOCK), axis=0)
-    draw.sweep_blocks(pinned, plan := (features, weights, changes, *rest), 0, len(changes))
-    draw.after_sweep(pinned, plan)
+    plan = features, weights, changes, *rest
+    if isinstance(sampler := shard.sampler, IntervalSampler):
+        _reshape(sampler, message.shape)
+        every_slot = pin(state._replace(counts=full.counts))
+        rows.sweep_blocks(every_slot, sampler.cells, plan, 0, len(changes))
+    else:
+        draw.sweep_blocks(pinned, plan, 0, len(changes))
+        draw.after_sweep(pinned, plan)
 
 
 def _reply(shard: FeatureShard, message: FeatureSweep) -> FeatureReply:
-    state, scales = shard.sampler.state, shard.sampler.scales
-    observed = draw.residual_squares(pin(state))
-    errors = draw.residual_squares(pin(state._replace(seen=state.seen[:0])))
-    if message.checkpoint:  # fresh sums, against the drift of the updates
-        shard.sampler.recount()
+    sampler, state = shard.sampler, shard.sampler.state
+    if isinstance(sampler, IntervalSampler):
+        cross, errors, score = _latent_sums(sampler, message, shard.number)
+    else:
+        observed = draw.residual_squares(pin(state))
+        errors = draw.residual_squares(pin(state._replace(seen=state.seen[:0])))
+        if message.checkpoint:  # fresh sums, against the drift of the updates
+            sampler.recount()
+        cross = state.cross.copy()
+        score = log_likelihood(observed, state.noise, sampler.scales.observed)
     shard.key = message.key
     return FeatureReply(
         state.gram.copy(),
-        state.cross.copy(),
+        cross,
         errors,
-        log_likelihood(observed, state.noise, scales.observed),
+        score,
         np.packbits(state.z[shard.sampled], axis=1) if message.report else None,
         np.packbits(state.z, axis=1) if message.checkpoint else None,
     )
+
+
+def _latent_sums(sampler: IntervalSampler, message: FeatureSweep, number: int) -> list[Any]:
+    """Draw the latent cells without the proposal and with it. Z's next sweep needs neither."""
+    state, proposal, sums = sampler.state, message.proposal, []
+    stream = open_stream(np.random.default_rng([message.key, number, 1]))
+    assert proposal
+    for given, shape in ((state, sampler.shape), (proposal.applied(state), proposal.shape)):
+        cells, pinned = (
+            sampler.link.intervals.cells(shape),
+            pin(given._replace(seen=state.seen[:0])),
+        )
+        rows.draw_latent(pinned, cells, stream)
+        sampler.recount()
+        scores = column_log_likelihoods(given, cells) + sampler.constant
+        sums.append((state.cross.copy(), draw.residual_squares(pinned), scores))
+    return [np.array(each) for each in zip(*sums, strict=True)]

@@ -2,7 +2,8 @@
 
 Under a truncated prior, rows are independent given the frequencies and loadings of all the slots.
 Those of the empty slots are drawn too, so any slot can fill or empty and no cell is frozen. Gaps
-are drawn on the workers, and the driver's moves condition on them.
+are drawn on the workers, and the driver's moves condition on them. So are the latent cells of a
+table of intervals.
 """
 
 from dataclasses import replace
@@ -17,6 +18,8 @@ from ...chain import Chain
 from ...draws import Draw
 from ...features import draw
 from ...features.chain import FeatureChain
+from ...features.links.columns import ColumnMoves
+from ...features.links.intervals import IntervalSampler
 from ...features.predict.estimate import Estimate
 from ...features.records import record
 from ...features.state import new_state
@@ -71,7 +74,8 @@ class ShardedFeatureChain(Chain):
     def __init__(self, spec: FeatureSpec, shards: Shards) -> None:
         self.rows, self.shards = int(shards.sizes.sum()), shards
         self.sample, self.spec = spec, replace(spec, z=replace(spec.z, rows=self.rows))
-        self.held = shards.hold(FeatureShard, replace(spec, x=None), shards.sampled)
+        kept = shards.sample.modelled
+        self.held = shards.hold(FeatureShard, replace(spec, x=None), kept, shards.sampled)
 
     def start(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().start(rng, tune, draws)
@@ -85,7 +89,10 @@ class ShardedFeatureChain(Chain):
         self.scales = self.local.sampler.scales._replace(observed=0 * state.noise + self.rows)
         self.origins: list[Any] = [origin] * len(self.held)
         self.log: list[FeatureSweep] = []
-        self.key, self.errors = -1, np.empty(0)
+        self.key, self.errors, self.columns = -1, np.empty(0), None
+        if isinstance(sampler := self.local.sampler, IntervalSampler):
+            self.shape, link = sampler.shape, sampler.link
+            self.columns = ColumnMoves(link.links, link.x, self.scales, self.rows)
 
     def _search(self) -> tuple[FeatureChain, Estimate]:
         """Search the sample, joined by the workers' rows that fit too badly for chance."""
@@ -100,10 +107,11 @@ class ShardedFeatureChain(Chain):
             estimate = Estimate(
                 state.loadings.copy(), state.noise.copy(), state.counts[:-1] / len(x)
             )
-            odd = np.concatenate(self.shards.map(odd_rows, self.held, (estimate, 0.01 / self.rows)))
+            message = estimate, local.write().get("link_shape", ()), 0.01 / self.rows
+            odd = np.concatenate(self.shards.map(odd_rows, self.held, message))
             if not (self.tune and len(odd) and found > before):
                 break
-            x = np.r_[x, odd + self.sample.center]
+            x = np.r_[x, odd]
         return local, estimate
 
     def advance(self) -> dict[str, Any]:
@@ -120,19 +128,32 @@ class ShardedFeatureChain(Chain):
             prior.log_frequencies(sums.counts, self.rng),
         )
         report, checkpoint = kept >= 0 and kept % self.every == 0, len(self.log) + 1 == CHECKPOINT
-        self.log.append(
-            FeatureSweep(
-                previous, self.key, np.flatnonzero(sums.z[0]), *parameters, report, checkpoint
-            )
+        message = FeatureSweep(
+            previous, self.key, np.flatnonzero(sums.z[0]), *parameters, report, checkpoint
         )
-        gram, cross, errors, log_likelihoods, sampled, z = zip(*self._send(), strict=True)
-        sums.gram[:], sums.cross[:], self.errors = sum(gram), sum(cross), np.sum(errors, axis=0)
+        if self.columns:  # it must not depend on Z, which is about to change, so it takes all slots
+            given, slots = (
+                (sums, self.scales, self.shape),
+                np.arange(prior.slots + bool(sums.counts[-1])),
+            )
+            stretching = not len(self.shape) or self.iteration % 3 == 0
+            proposal = self.columns.propose(*given, slots, stretching, self.rng)
+            message = message._replace(shape=self.shape.copy(), proposal=proposal)
+        self.log.append(message)
+        *parts, sampled, z = zip(*self._send(), strict=True)
+        sums.gram[:], cross, self.errors, score = (np.sum(each, axis=0) for each in parts)
+        if self.columns:
+            taken = self.columns.decide(*given, proposal, score[1] - score[0], self.rng)
+            cross, self.errors, score = (
+                np.where(taken, x[1], x[0]) for x in (cross, self.errors, score)
+            )
+        sums.cross[:] = cross
         sums.counts[:-1], sums.z[:] = sums.gram.diagonal()[:-1], 0
         if checkpoint:
             self.origins, self.log = list(z), []
         if report:
             self.z = np.unpackbits(np.concatenate(sampled), axis=1, count=prior.slots)
-        return {"loglik": sum(log_likelihoods), "whole": report}
+        return {"loglik": np.sum(score), "whole": report}
 
     def _send(self) -> list[FeatureReply]:
         """A shard is out of step if it is new, was rebuilt, or ran a task twice."""

@@ -17,7 +17,8 @@ class IdentityLink:
     """The table is laid out once, and the chains only read it."""
 
     def __init__(self, spec: FeatureSpec) -> None:
-        self._x = np.subtract(spec.x, spec.mean + spec.center, order="C", dtype=float)
+        x = spec.links.stand_ins(spec.x) if spec.links else spec.x
+        self._x = np.subtract(x, spec.mean + spec.center, order="C", dtype=float)
         self._sizes = np.fmax(np.fmax.reduce(self._x), -np.fmin.reduce(self._x))
 
     def new_state(self, slots: int, offset: bool) -> FeatureState:

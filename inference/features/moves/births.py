@@ -5,17 +5,25 @@ import math
 import numpy as np
 
 from ...numerics.jit import helper, lean
+from ...numerics.streams import draw_key
+from ...numerics.truncated import draw_between
+from ..links.cells import Cells, interval, new_row, row_log_likelihood
 from ..prior import ColumnPrior, accept_columns, birth_odds
 from ..state import FeatureState, is_seen, pick_unshared, residual, tally_row
 
 
 @helper
 def births_and_deaths(
-    state: FeatureState, prior: ColumnPrior, attempts: int, rng: np.random.Generator
+    state: FeatureState,
+    prior: ColumnPrior,
+    attempts: int,
+    rng: np.random.Generator,
+    cells: Cells | None,
 ) -> None:
     """Each attempt offers a random row a feature of its own, or deletes one such feature.
 
-    With S of them, a birth is accepted with the ratio of likelihoods times N·odds/(S + 1).
+    With S of them, a birth is accepted with the ratio of likelihoods times N·odds/(S + 1). Given
+    `cells`, the row's latent cells are integrated out too, and the sums are left out of date.
     """
     z, counts = state.z, state.counts
     rows, slots = z.shape
@@ -39,11 +47,16 @@ def births_and_deaths(
             owners[size] = int(rng.random() * rows)
         n, k = owners[place], singles[place]
         odds = rows * birth_odds(prior, occupied - death) / (size + 1 - death)
-        log_ratio = change * (math.log(odds) + _log_gain(state, n, k, scratch[0], scratch[1]))
+        gain = _log_gain(state, n, k, scratch[0], scratch[1])
+        if cells is not None:
+            gain = _interval_gain(state, cells, n, k, scratch[0], scratch[1])
+        log_ratio = change * (math.log(odds) + gain)
         if accept_columns(prior, log_ratio, (k, 1 - death), (k, 1 - death), rng):
             tally_row(state, n, -1, held)
             z[n, k] += change
             tally_row(state, n, 1, held)
+            if cells is not None:
+                _draw_left(state, cells, n, k, scratch[0], scratch[1], rng)
             _draw_own(state, n, scratch[0], scratch[1], rng)
             size, occupied = size + change, occupied + change
             if death:
@@ -97,3 +110,44 @@ def _draw_own(
                 precision = weight + (noise[d] / spread[k, d]) ** 2
                 own = (weight * left[d] + math.sqrt(precision) * rng.standard_normal()) / precision
                 state.loadings[k, d], left[d] = own * noise[d], left[d] - own
+
+
+@helper
+def _interval_gain(
+    state: FeatureState, cells: Cells, n: int, slot: int, left: np.ndarray, variance: np.ndarray
+) -> float:
+    """`_log_gain` for a row of intervals, from the `left` and `variance` that it wrote."""
+    row = new_row(len(left))
+    for d in range(len(left)):
+        row[0, d], row[1, d] = _room(state, cells, n, d, left[d])
+        row[2, d] = variance[d]
+    without = row_log_likelihood(row)
+    for d in range(len(left)):
+        row[2, d] += (state.spread[slot, d] / state.noise[d]) ** 2
+    return row_log_likelihood(row) - without
+
+
+@lean
+def _draw_left(
+    state: FeatureState,
+    cells: Cells,
+    n: int,
+    slot: int,
+    left: np.ndarray,
+    variance: np.ndarray,
+    rng: np.random.Generator,
+) -> None:
+    """Draw what the shared features leave of row n's latent cells, for `_draw_own`."""
+    for d in range(len(left)):
+        lower, upper = _room(state, cells, n, d, left[d])
+        sd = math.sqrt(
+            variance[d] + state.z[n, slot] * (state.spread[slot, d] / state.noise[d]) ** 2
+        )
+        left[d] = sd * draw_between(draw_key(rng), lower / sd, upper / sd)
+
+
+@lean
+def _room(state: FeatureState, cells: Cells, n: int, d: int, left: float) -> tuple[float, float]:
+    """The interval in which `left` must lie."""
+    (lower, upper), x, noise = interval(cells, n, d), state.x[n, d], state.noise[d]
+    return left + (lower - x) / noise, left + (upper - x) / noise

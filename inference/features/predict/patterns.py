@@ -12,7 +12,6 @@ from scipy.special import expit, log_expit
 
 from ...numerics import triangular as tri
 from ...numerics.jit import inlined, lean, lean_kernel
-from ...numerics.pinning import pin
 from ...numerics.simd import WIDTH, load, splat, store
 from ...numerics.streams import uniform_at
 from ..state import STIFF
@@ -82,7 +81,7 @@ class _Model(NamedTuple):
     levels: _Levels
 
 
-class _Job(NamedTuple):
+class Job(NamedTuple):
     x: np.ndarray
     held: np.ndarray
     keys: np.ndarray
@@ -98,9 +97,9 @@ def by_effect(loadings: np.ndarray, noise: np.ndarray, shares: np.ndarray) -> np
     return np.flatnonzero(shares)[np.argsort(effects[shares > 0])]
 
 
-def integrate_rows(
+def new_job(
     x: np.ndarray, held: np.ndarray, buffet: Buffet, particles: int, keys: np.ndarray
-) -> Sums:
+) -> Job:
     """For each row of `x`, which is less the offset and may have gaps, and of `held` (n, K).
 
     A row's random numbers come from its entry of `keys` alone.
@@ -137,30 +136,27 @@ def integrate_rows(
         log_prior,
         levels,
     )
-    _integrate(pin(_Job(x, held, keys, model, row, new_swarm(size, particles), sums)))
-    return sums
+    return Job(x, held, keys, model, row, new_swarm(size, particles), sums)
 
 
 @lean_kernel
-def _integrate(job: _Job) -> None:
+def integrate_exact(job: Job) -> None:
     model, row, size = job.model, job.row, len(job.swarm.target)
     for n, key in enumerate(job.keys):
-        complete = _read(job, n)
+        complete = read_row(job, n)
         total, at_best = -math.inf, 0.0
         for j in range(len(model.log_weights)):
             log_weight, position = model.log_weights[j], j * (size + 2)
             limit = len(job.swarm.weights) - 2
             if j:
                 guess = log_weight + at_best - total + _log_noise(job, j, row.left)
-                chance = _LEAST_CHANCE + (math.exp(min(guess, 0.0)) / _SLIGHT if guess > -30 else 0)
-                if chance < 1:
-                    if uniform_at(key, position + size + 1) >= chance:
-                        continue
-                    log_weight -= math.log(chance)
-                    limit = min(limit, max(int(limit * chance), _FEWEST_PARTICLES))
+                chance, limit = chance_of_level(guess, limit)
+                if uniform_at(key, position + size + 1) >= chance:
+                    continue
+                log_weight -= math.log(chance)
             if model.stiff:
                 factor = model.levels.factors[-1]
-                score = _rotate(job, j, factor)
+                score = rotate(job, j, factor)
             else:
                 factor = model.levels.factors[_factorize(job, j, complete)]
                 score = _log_noise(job, j, row.y) + _aim(job, j, factor)
@@ -169,7 +165,7 @@ def _integrate(job: _Job) -> None:
 
             total = max(total, score) + math.log1p(math.exp(-abs(total - score)))
             share = math.exp(score - total)
-            if _tally(job, n, alive, share, uniform_at(key, position + size)):
+            if tally(job, n, alive, share, uniform_at(key, position + size)):
                 job.sums.levels[n] = j
             if share > 0.5:
                 _leave_best(job, alive)
@@ -178,7 +174,14 @@ def _integrate(job: _Job) -> None:
 
 
 @inlined
-def _read(job: _Job, n: int) -> bool:
+def chance_of_level(guess: float, limit: int) -> tuple[float, int]:
+    """The chance of summing a level, and its particles, from a guess at the log of its share."""
+    chance = _LEAST_CHANCE + (math.exp(min(guess, 0.0)) / _SLIGHT if guess > -30 else 0)
+    return min(chance, 1.0), min(limit, max(int(limit * chance), _FEWEST_PARTICLES))
+
+
+@inlined
+def read_row(job: Job, n: int) -> bool:
     """Take up row n, and return whether it is complete."""
     row, log_prior, gaps = job.row, job.model.log_prior, 0
     for d in range(len(row.y)):
@@ -192,7 +195,7 @@ def _read(job: _Job, n: int) -> bool:
 
 
 @inlined
-def _log_noise(job: _Job, j: int, left: np.ndarray) -> float:
+def _log_noise(job: Job, j: int, left: np.ndarray) -> float:
     """The log density of the observed cells of a residual, under level j."""
     levels, seen, total = job.model.levels, job.row.seen, 0.0
     for d in range(len(left)):
@@ -201,7 +204,7 @@ def _log_noise(job: _Job, j: int, left: np.ndarray) -> float:
 
 
 @lean
-def _factorize(job: _Job, j: int, complete: bool) -> int:
+def _factorize(job: Job, j: int, complete: bool) -> int:
     """Factor the precision of z given the row's observed cells, and return the factor's place."""
     levels, row, size = job.model.levels, job.row, len(job.swarm.target)
     if not levels.ready[j]:
@@ -224,7 +227,7 @@ def _factorize(job: _Job, j: int, complete: bool) -> int:
 
 @lean
 def _add_columns(
-    job: _Job, target: np.ndarray, gram: np.ndarray, weights: np.ndarray, count: int, sign: float
+    job: Job, target: np.ndarray, gram: np.ndarray, weights: np.ndarray, count: int, sign: float
 ) -> None:
     """target = gram ± Σ weight aaᵀ, over the loadings a of the first columns that the row lists."""
     by_column = job.model.by_column
@@ -237,7 +240,7 @@ def _add_columns(
 
 
 @inlined
-def _aim(job: _Job, j: int, factor: np.ndarray) -> float:
+def _aim(job: Job, j: int, factor: np.ndarray) -> float:
     """Complete the square in z: write the target, and return half its squared length."""
     model, row = job.model, job.row
     for d in range(len(row.y)):
@@ -248,7 +251,7 @@ def _aim(job: _Job, j: int, factor: np.ndarray) -> float:
 
 
 @lean
-def _rotate(job: _Job, j: int, factor: np.ndarray) -> float:
+def rotate(job: Job, j: int, factor: np.ndarray) -> float:
     """Write the factor and the target, and return the log density that they leave out.
 
     Each observed cell is an equation in z, taken in by Givens rotations, which square nothing.
@@ -277,7 +280,7 @@ def _rotate(job: _Job, j: int, factor: np.ndarray) -> float:
 
 
 @inlined
-def _tally(job: _Job, n: int, alive: int, share: float, u: float) -> bool:
+def tally(job: Job, n: int, alive: int, share: float, u: float) -> bool:
     """Give the patterns a share of row n's marginals. Return whether `u` drew one of them."""
     marginals, pattern = job.sums.marginals[n], job.sums.patterns[n]
     bits, drawn = job.swarm.bits[len(pattern) % 2], False
@@ -296,7 +299,7 @@ def _tally(job: _Job, n: int, alive: int, share: float, u: float) -> bool:
 
 
 @inlined
-def _leave_best(job: _Job, alive: int) -> None:
+def _leave_best(job: Job, alive: int) -> None:
     """Write the residual of the likeliest pattern."""
     row, weights, best = job.row, job.swarm.weights, 0
     for p in range(alive):

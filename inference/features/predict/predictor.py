@@ -5,14 +5,19 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from ....models.features.likelihood import scale_quantile
-from .patterns import Buffet, by_effect, integrate_rows
+from ....models.features.links import Links
+from ..links.edges import Intervals
+from .patterns import Buffet, by_effect
+from .sums import integrate_rows
 
 # Strata of the scale of a row's own feature. They narrow towards the tail, where wild rows are.
 _TAILS = np.r_[1, 0.6, 0.3, 0.1 * 0.25 ** np.arange(9)]
 _FAR_TAILS = 10.0 ** np.arange(-8, -15, -2)  # for those priors that reach so far
 _MOST_OWN = 12
+_NODES = 8  # of the noise, in each draw, for the mean of a count or of a censored cell
 
 
 class Integral(NamedTuple):
@@ -37,6 +42,7 @@ class KeptDraw(NamedTuple):
         A new feature's loadings have this scale, times a `Scale` variable with these parameters.
     a, b, new_rate, left_out_rate : float
         The prior of another row's features.
+    link_shape : (shape,)
     """
 
     loadings: np.ndarray
@@ -52,6 +58,7 @@ class KeptDraw(NamedTuple):
     b: float
     new_rate: float
     left_out_rate: float
+    link_shape: np.ndarray
 
     def held(self, which: np.ndarray) -> np.ndarray:
         """(row, slot): Z, for some of the fitted rows."""
@@ -62,7 +69,7 @@ class KeptDraw(NamedTuple):
 
     def integrate(
         self,
-        x: np.ndarray,
+        x: np.ndarray | Intervals,
         rows: int,
         keys: np.ndarray,
         rng: np.random.Generator,
@@ -75,7 +82,7 @@ class KeptDraw(NamedTuple):
         counts = self.counts
         order = by_effect(self.loadings, self.noise_sd, counts / (rows + 1))
         if which is None:
-            held, rate = np.zeros((len(x), len(order)), np.int8), self.new_rate
+            held, rate = np.zeros((len(keys), len(order)), np.int8), self.new_rate
             others = counts[order] + np.zeros((2, 1))
         else:
             held, rate, rows = self.held(which)[:, order], self.left_out_rate, rows - 1
@@ -84,13 +91,14 @@ class KeptDraw(NamedTuple):
             log_odds = np.log(np.where(others > 0, others + self.a, 0) / (rows - others + self.b))
         variances, log_weights = self._levels(rate, rng)
         density, probability, pattern, level = integrate_rows(
-            np.subtract(x, self.offset, order="C"),
+            x.cells(self.link_shape) if isinstance(x, Intervals) else x,
+            self.offset,
             np.ascontiguousarray(held),
             Buffet(self.loadings[order], variances, log_weights, np.ascontiguousarray(log_odds)),
             int(np.clip(2e5 / (1 + len(order)) ** 2, 16, 512)),
             keys + rng.integers(2**62),
         )
-        by_slot = np.zeros((2, len(x), len(self.counts)))
+        by_slot = np.zeros((2, len(keys), len(self.counts)))
         by_slot[0][:, order], by_slot[1][:, order] = probability, pattern
         return Integral(density, by_slot[0], by_slot[1], variances[level])
 
@@ -133,13 +141,14 @@ def _keys(x: np.ndarray) -> np.ndarray:
 
 
 class Predictor:
-    """Averages over the kept draws. Arrays have the modelled columns only.
+    """Averages over the kept draws. Rows come in as a Spec's `x`, and go out as modelled columns.
 
     New rows are each judged against the posterior as it stands: they do not update it.
     """
 
-    def __init__(self, states: dict[str, Any], rows: int) -> None:
-        self.arrays, self.rows = states, rows
+    def __init__(self, states: dict[str, Any], rows: int, links: Links | None) -> None:
+        self.arrays = {"link_shape": np.empty((*states["a"].shape, 0)), **states}
+        self.rows, self.links = rows, links
         self.chains = len(states["a"])
 
     @cached_property
@@ -155,15 +164,32 @@ class Predictor:
         number = min(len(self.states), int(np.clip(4e5 / size**2, most // 5, most)))
         return [self.states[i] for i in np.linspace(0, len(self.states) - 1, number).astype(int)]
 
+    def _cells(self, x: np.ndarray) -> np.ndarray | Intervals:
+        if not self.links:
+            return x
+        return self.links.stand_ins(x) if self.links.exact else Intervals(self.links, x)
+
+    def _log_factor(self, x: np.ndarray) -> Any:
+        return self.links.log_factor(x).sum(axis=1) if self.links else 0.0
+
+    def record(
+        self, latent: np.ndarray, state: KeptDraw, rng: np.random.Generator, codes: bool = True
+    ) -> np.ndarray:
+        """The modelled columns that latent cells give."""
+        if not self.links:
+            return latent
+        return self.links.decode(self.links.observe(latent, state.link_shape, rng, codes))
+
     def _integrals(self, x: np.ndarray) -> Iterator[tuple[KeptDraw, Integral]]:
         rng, keys = np.random.default_rng(0), _keys(x)
-        return ((state, state.integrate(x, self.rows, keys, rng)) for state in self._some())
+        cells = self._cells(x)
+        return ((state, state.integrate(cells, self.rows, keys, rng)) for state in self._some())
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         total = np.full(len(x), -np.inf)
         for _, integral in self._integrals(x):
             total = np.logaddexp(total, integral.log_density)
-        return total - np.log(len(self._some()))
+        return total - np.log(len(self._some())) + self._log_factor(x)
 
     def probabilities(self, x: np.ndarray) -> np.ndarray:
         """(row, feature), among the draws that have each feature."""
@@ -175,8 +201,13 @@ class Predictor:
             draws += state.slots >= 0
         return np.clip(total / np.maximum(draws, 1), 0, 1)
 
-    def mean(self, x: np.ndarray, which: np.ndarray | None) -> np.ndarray:
-        """The rows without their noise. `which` gives the positions of fitted rows."""
+    def mean(self, x: np.ndarray, which: np.ndarray | None, wanted: np.ndarray) -> np.ndarray:
+        """The rows without their noise, in the `wanted` cells at least.
+
+        `which` gives the positions of fitted rows.
+        """
+        if self.links:
+            return self._linked_mean(self.links, x, which, wanted)
         total, draws = np.zeros(x.shape), 0
         if which is None:
             held = ((state, integral.probability) for state, integral in self._integrals(x))
@@ -189,29 +220,62 @@ class Predictor:
             draws += 1
         return total / draws
 
+    def _linked_mean(
+        self, links: Links, x: np.ndarray, which: np.ndarray | None, wanted: np.ndarray
+    ) -> np.ndarray:
+        """A link is not linear, so a new row's pattern is drawn, where it could be averaged."""
+        states = self._some()
+        if which is None:
+            patterns = (integral.pattern for _, integral in self._integrals(x))
+        else:
+            patterns = (state.held(which) for state in states)
+        # Each draw has a node in every stratum, and together they cover each stratum evenly.
+        within = (np.random.default_rng(0).permutation(len(states)) + 0.5) / len(states)
+        nodes = ndtri((within[:, None] + np.arange(_NODES)) / _NODES)
+        rows, totals = [*map(np.flatnonzero, wanted.T)], [0.0] * len(links.each)
+        for state, z, own_nodes in zip(states, patterns, nodes, strict=True):
+            mean, sd = z @ state.loadings + state.offset, state.noise_sd
+            for j, (link, own, part) in enumerate(links):
+                totals[j] += link.expect(
+                    mean[rows[j], own], sd[own], state.link_shape[part], own_nodes
+                )
+        result = np.zeros(wanted.shape)
+        for j, link in enumerate(links.each):
+            result[rows[j], j] = link.estimate(np.divide(totals[j], len(states)))
+        return result
+
     def draws(
-        self, x: np.ndarray, which: np.ndarray | None, n: int, rng: np.random.Generator
+        self,
+        x: np.ndarray,
+        which: np.ndarray | None,
+        gaps: np.ndarray,
+        n: int,
+        rng: np.random.Generator,
     ) -> np.ndarray:
         """(n, gaps): draws of the gaps in row-major order."""
-        states, gaps = self._some() if which is None else self.states, np.isnan(x)
-        result = np.empty((n, gaps.sum()))
+        states = self._some() if which is None else self.states
+        result, cells = np.empty((n, gaps.sum())), self._cells(x)
         chosen = rng.permutation(len(states))[:n]
         for start, state in enumerate(states[i] for i in chosen):
             if which is None:
-                _, _, z, variance = state.integrate(
-                    x, self.rows, rng.integers(2**62, size=len(x)), rng
-                )
+                keys = rng.integers(2**62, size=len(x))
+                _, _, z, variance = state.integrate(cells, self.rows, keys, rng)
             else:
                 z, variance = state.held(which), np.broadcast_to(state.noise_sd**2, x.shape)
-            share = result[start :: len(chosen)]
-            share[:] = rng.standard_normal(share.shape) * np.sqrt(variance[gaps])
-            share += (z @ state.loadings + state.offset)[gaps]
+            share, mean = result[start :: len(chosen)], z @ state.loadings + state.offset
+            if self.links:
+                latent = rng.normal(mean, np.sqrt(variance), (len(share), *x.shape))
+                share[:] = self.record(latent, state, rng, codes=False)[:, gaps]
+            else:
+                share[:] = rng.standard_normal(share.shape) * np.sqrt(variance[gaps]) + mean[gaps]
         return result
 
     def simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
         sizes = rng.multinomial(n, np.full(len(self.states), 1 / len(self.states)))
         pairs = zip(self.states, sizes, strict=True)
-        parts = [state.simulate(size, self.rows, rng) for state, size in pairs if size]
+        parts = [
+            self.record(state.simulate(m, self.rows, rng), state, rng) for state, m in pairs if m
+        ]
         return rng.permutation(np.concatenate(parts))
 
     @property
@@ -230,9 +294,10 @@ class Predictor:
     def left_out(self, x: np.ndarray, which: np.ndarray) -> np.ndarray:
         """(chain, draw, row): fitted rows' densities, given the other rows' features only."""
         rng, keys = np.random.default_rng(0), _keys(x)
-        return np.array(
+        cells = self._cells(x)
+        return self._log_factor(x) + np.array(
             [
-                [state.integrate(x, self.rows, keys, rng, which)[0] for state in chain]
+                [state.integrate(cells, self.rows, keys, rng, which)[0] for state in chain]
                 for chain in self.scored
             ]
         )

@@ -14,7 +14,7 @@ import numpy as np
 from ...numerics.streams import Stream
 from ..moves.plan import CLIMB
 from ..sampler import FeatureSampler
-from ..state import FeatureState, new_state
+from ..state import new_state
 from . import proposals
 from .modes import Climber, Mode, Relaxer
 
@@ -49,7 +49,7 @@ def _weigh(climber: Climber, best: Mode, patience: int) -> tuple[Climber, Mode]:
     relaxed = relaxer.settle(best.z, best.values)
     if relaxed.score > best.score + _DOUBT * len(best.z) + relaxer.real_gain:
         return relaxer, _explore(relaxer, relaxed, patience)
-    view = _view(relaxer.state, relaxed)
+    view = _view(relaxer.sampler, relaxed)
     for _ in range(3 if view.room else 0):
         born = relaxer.settle(proposals.birth(view, relaxer.rng), relaxed.values, relaxed.score)
         if born.score > relaxed.score + relaxer.real_gain:
@@ -66,7 +66,9 @@ def _of_rows(sampler: FeatureSampler, rows: np.ndarray) -> FeatureSampler:
     part = new_state(x, state.z.shape[1], bool(state.counts[-1]))
     part.z[:] = state.z[rows]
     scales = sampler.scales._replace(values=sampler.scales.values.copy(), observed=observed)
-    return FeatureSampler(part, scales, sampler.moves, sampler.prior.over(len(rows)))
+    result = type(sampler)(part, scales, sampler.moves, sampler.prior.over(len(rows)))
+    result.cells = sampler.cells and sampler.cells.take(rows)
+    return result
 
 
 def _explore(climber: Climber, best: Mode, patience: int) -> Mode:
@@ -76,7 +78,7 @@ def _explore(climber: Climber, best: Mode, patience: int) -> Mode:
         # While births keep succeeding, they may be piling up blends.
         unmix_first = (size := best.z.shape[1]) >= unmix_at
         unmix_at = size + 1 + size // 8 if unmix_first else unmix_at
-        for z in _candidates(_view(climber.state, best), unmix_first, climber.rng):
+        for z in _candidates(_view(climber.sampler, best), unmix_first, climber.rng):
             if failures > patience * (3 + size) or climber.work > _WORK:
                 return best
             failures += 1
@@ -103,24 +105,24 @@ def _candidates(
             yield proposals.ALL[rng.integers(len(proposals.ALL))](view, rng)
 
 
-def _view(state: FeatureState, mode: Mode) -> proposals.View:
+def _view(sampler: FeatureSampler, mode: Mode) -> proposals.View:
     # Proposals amplify rounding error, so on a grid they do not depend on the data's units.
-    white = mode.loadings[:-1] / mode.noise, mode.estimate.residuals(state, mode.z)
+    white = mode.loadings[:-1] / mode.noise, mode.estimate.residuals(sampler, mode.z)
     loadings, left = (np.round(each * 1024) / 1024 for each in white)
-    room = state.z.shape[1] - len(loadings)
-    return proposals.View(mode.z, loadings, left, bool(state.counts[-1]), room)
+    room = sampler.state.z.shape[1] - len(loadings)
+    return proposals.View(mode.z, loadings, left, bool(sampler.state.counts[-1]), room)
 
 
 def _extend(climber: Climber, found: Mode) -> Mode:
     """Carry the mode of a sample to more rows, and add the features that it was blind to."""
-    state = climber.state
-    found.estimate.assign(state)
+    state, sampler = climber.state, climber.sampler
+    found.estimate.assign(sampler)
     climber.install(found._replace(z=state.z[:, : found.z.shape[1]].copy()))
-    climber.sampler.sweep(CLIMB, climber.stream)
+    sampler.sweep(CLIMB, climber.stream)
     best, failures = climber.current(), 0
     while failures < 3 and best.z.shape[1] < state.z.shape[1]:
-        worst = np.argsort(best.estimate.errors(state, best.z))[-_WORST:]
-        left = best.estimate.residuals(state, best.z, worst)
+        worst = np.argsort(best.estimate.errors(sampler, best.z))[-_WORST:]
+        left = best.estimate.residuals(sampler, best.z, worst)
         new = np.zeros(len(state.x), bool)
         new[worst] = proposals.followers(left, left[-1 - failures * climber.rng.integers(1, 7)])
         mode = climber.settle(np.c_[best.z, new], best.values, best.score)

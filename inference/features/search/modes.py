@@ -46,6 +46,8 @@ class Climber:
         self.sampler, self.state, self.rng, self.stream = sampler, sampler.state, rng, stream
         self.work = 0.0
         self._cells = self.state.x.size + 15 * len(self.state.gap_columns)  # gaps are dearer
+        if sampler.cells:  # and so are intervals
+            self._cells = 20 * self.state.x.size
 
     def current(self) -> Mode:
         z = self.state.z
@@ -123,11 +125,9 @@ class Relaxer(Climber):
         # Only the sweep is wanted, and with frequencies that follow the columns.
         prior, moves = copy.copy(sampler.prior), FeatureMoves(uncollapsed=True, pair_flips=True)
         prior.numbers = prior.numbers._replace(keeps_frequencies=False)
-        super().__init__(
-            FeatureSampler(sampler.state, sampler.scales, moves, prior, sampler.threads),
-            rng,
-            stream,
-        )
+        own = type(sampler)(sampler.state, sampler.scales, moves, prior, sampler.threads)
+        own.cells = sampler.cells
+        super().__init__(own, rng, stream)
 
     def _improve(self, rival: float) -> float:
         score = -math.inf
@@ -145,5 +145,5 @@ class Relaxer(Climber):
         state, (_, rest) = self.state, self._fit()
         shares, rows = state.counts[:-1] / len(state.x), len(state.x)
         self.work += 20 * self._cells * (np.count_nonzero(shares) + 10)
-        summed = Estimate(state.loadings, state.noise, shares).log_likelihood(state)
+        summed = Estimate(state.loadings, state.noise, shares).log_likelihood(self.sampler)
         return summed + rest + rows * np.sum(entr(shares) + entr(1 - shares))

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from scipy import special
 
 import thali
-from thali.inference.features.predict.patterns import Buffet, integrate_rows
+from thali.inference.features.predict.patterns import Buffet
+from thali.inference.features.predict.sums import integrate_rows
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:(The chains|The two halves of the chain) disagree about",
@@ -81,14 +82,14 @@ def test_the_sum_over_patterns_is_exact_for_long_parallel_features(gap):
     cells = -0.5 * (x - patterns @ loadings) ** 2 - 0.5 * np.log(2 * np.pi)
     exact = special.logsumexp(np.nansum(cells, axis=1)) - np.log(8)
     buffet = Buffet(loadings, np.ones((1, 3)), np.zeros(1), np.zeros((2, 3)))
-    found = integrate_rows(x, np.zeros((1, 3), np.int8), buffet, 10_000, np.arange(1))
+    found = integrate_rows(x, 0.0, np.zeros((1, 3), np.int8), buffet, 10_000, np.arange(1))
     assert found.log_density[0] == pytest.approx(exact, abs=0.005)
 
 
 def test_a_bound_that_binds_is_named():
     x, _ = three_features()
     with pytest.warns(UserWarning, match="The noise of column 8 is held at a bound"):
-        assert [note.kind for note in fit(np.c_[x, np.ones(200)]).notes] == ["bound"]
+        assert [note.kind for note in fit(np.c_[x, np.ones(200)], resolution=0).notes] == ["bound"]
     with pm.Model() as model:
         z, noise = thali.IndianBuffet("z", 1.0, shape=(200, 16)), thali.Scale("noise", 0.01, 100)
         spread = thali.Scale("ratio", 0.1, 1.5) * noise
@@ -112,7 +113,9 @@ def test_a_users_model_refuses_a_cell_that_swallows_its_noise(size):
 
 def test_the_sum_over_patterns_stays_in_bounds_on_values_that_are_not_numbers():
     buffet = Buffet(np.full((20, 3), np.nan), np.ones((1, 3)), np.zeros(1), np.zeros((2, 20)))
-    found = integrate_rows(np.ones((2, 3)), np.zeros((2, 20), np.int8), buffet, 4, np.arange(2))
+    found = integrate_rows(
+        np.ones((2, 3)), 0.0, np.zeros((2, 20), np.int8), buffet, 4, np.arange(2)
+    )
     assert np.isnan(found.log_density).all()
 
 

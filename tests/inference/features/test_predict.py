@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import thali
-from thali.inference.features.predict.patterns import Buffet, integrate_rows
+from thali.inference.features.predict.patterns import Buffet
+from thali.inference.features.predict.sums import integrate_rows
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:(The chains|The two halves of the chain) disagree about",
@@ -62,7 +63,7 @@ def enumerate_row(x, buffet):
 def copies(x, buffet, particles, n):
     held = np.zeros((n, len(buffet.loadings)), np.int8)
     keys = np.random.default_rng(0).integers(2**62, size=n)
-    return integrate_rows(np.tile(x, (n, 1)), held, buffet, particles, keys)
+    return integrate_rows(np.tile(x, (n, 1)), 0.0, held, buffet, particles, keys)
 
 
 @pytest.mark.parametrize("x", [[1.0, -2, 0.5, 2], [1.0, np.nan, np.nan, 2], [9.0, -7, 12, 0]])

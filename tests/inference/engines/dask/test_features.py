@@ -1,6 +1,7 @@
 import copy
 import os
 import signal
+from dataclasses import replace
 
 import dask.array as da
 import dask.dataframe as dd
@@ -15,6 +16,7 @@ import thali
 from thali.inference.engines.dask import features as sharded
 from thali.inference.engines.dask.feature_shards import replay, sweep_shard
 from thali.inference.engines.dask.shards import Shards
+from thali.inference.features.chain import FeatureChain
 from thali.inference.features.prior import PriorSampler
 
 pytestmark = pytest.mark.filterwarnings(
@@ -158,7 +160,7 @@ def outside_the_sample(x, client):
     return np.setdiff1d(np.arange(len(x)), sampled)
 
 
-@pytest.mark.parametrize("code", [9999, 1e10])
+@pytest.mark.parametrize("code", [8765, 1e10])  # 9999 would be read as a spike
 def test_a_wild_cell_outside_the_sample_takes_a_feature_and_spoils_nothing(client, code):
     x = DATA.x.copy()
     row = outside_the_sample(x, client)[0]
@@ -206,3 +208,39 @@ def test_nothing_sent_to_the_workers_is_padded_for_the_drivers_processor(client,
 def test_what_shards_cannot_do_is_refused_by_name(client, options, message):
     with pytest.raises(ValueError, match=message):
         thali.fit_features(da.from_array(DATA.x, (200, 20)), **{"client": client} | options)
+
+
+def test_shards_give_the_posterior_of_one_machine_for_intervals(client, monkeypatch):
+    rng = np.random.default_rng(0)
+    y = rng.normal(3 * (rng.random((40, 1)) < 0.3), 1, (40, 4)) - 0.8
+    frame = pd.DataFrame(
+        {
+            "flag": np.where(y[:, 0] > 0, "yes", "no"),
+            "rating": np.digitize(y[:, 1], [-1.5, 0, 2.5]),
+            "count": rng.poisson(np.exp(y[:, 2] / 2)),
+            "coarse": np.where(np.arange(40) % 9, np.round(y[:, 3]), np.nan),
+        }
+    )
+    kinds = {"columns": {"rating": "ordinal", "count": "count"}, "resolution": {"coarse": 1}}
+    options = OPTIONS | kinds | {"prior": "beta-bernoulli", "max_features": 4, "loading_sd": 1.5}
+    table = dd.from_pandas(frame, npartitions=2)
+    on_workers = thali.fit_features(table, client=client, draws=55, **options)
+    without_scheduling(monkeypatch)
+    there = thali.fit_features(table, client=client, draws=3000, **options)
+    # The priors rest on the sample's medians and ranges, so one machine is given the same.
+    spec = there.source
+    chain = FeatureChain(
+        replace(
+            spec, x=spec.links.encode(there.table.match(frame).values), z=replace(spec.z, rows=40)
+        )
+    )
+    chain.start(rng, 0, 1)
+    here = []
+    for _ in range(2100):
+        found, values = chain.advance(), chain.write()
+        here.append(
+            [found["n_features"], *values["link_shape"], *values["noise_sd"][2:], found["loglik"]]
+        )
+    draws = np.delete(statistics(there, "n_features", "link_shape", "noise_sd"), [4, 5], axis=1)
+    np.testing.assert_allclose(statistics(on_workers)[:, 0], draws[:55, -1])
+    assert_same_means(draws, here[100:])
