@@ -5,12 +5,15 @@ to explain it. They are left out of the model, and results for them follow from 
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from ..part import Part
-from .table import Table
+
+if TYPE_CHECKING:
+    from .table import Table
 
 _TOLERANCE = 0.01  # of a column's spread, which allows for a rounded total
 _ROWS = 5000
@@ -75,7 +78,7 @@ def fine_spread(distinct: np.ndarray, unit: float) -> float:
     return float(np.clip(4 * len(distinct) * np.median(np.diff(distinct)), _FINEST * unit, unit))
 
 
-def find_relation(table: Table) -> Relation:
+def find_relation(table: "Table") -> Relation:
     """Find the columns that are linear functions of the others, in all complete rows.
 
     Features with little or no noise look like that too, and then all columns are kept: if most

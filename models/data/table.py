@@ -13,6 +13,7 @@ import xarray as xr
 from .coding import as_array, as_series, decode, encode
 from .columns import Column, limits
 from .frames import Cells, as_frame, column_names, read_cells, unwrapped
+from .redundancy import find_relation
 from .scales import LIMIT, center_and_unit, spread_of_the_rest
 from .schema import decide, kinds_asked, positions_of, require_finite, steps_asked
 from .tallies import Tally
@@ -391,8 +392,6 @@ def _checked(table: Table) -> Table:
 
 def _without_determined(table: Table, chosen: set[int]) -> Table:
     """Leave out the columns of numbers that others determine, unless the user `chosen` them."""
-    from .redundancy import find_relation  # which imports this module
-
     numeric = np.array([j for j in table.modelled if not table.schema[j].levels], int)
     if not 1 < len(numeric) < len(table.values) or chosen.issuperset(numeric.tolist()):
         return table

@@ -33,7 +33,8 @@ def recorded_logp(family: Any, cells: Any, parameters: Mapping[str, Any]) -> Any
         whole, identity = roots @ roots.mT, np.eye(len(blur))
         both = seen[..., None] & seen[..., None, :]
         kept = pt.where(both, whole + np.diag(blur), identity)
-        precision, cross = pt.linalg.inv(kept), whole * seen[..., None, :]
+        precision: Any = pt.linalg.inv(kept)
+        cross = whole * seen[..., None, :]
         pull, own = pt.matvec(precision, residuals), 1 / (precision * identity).sum(-1)
         log_det = pt.log(pt.diagonal(pt.linalg.cholesky(kept), 0, -2, -1)).sum(-1)
         centers = means + pt.matvec(cross, pull)

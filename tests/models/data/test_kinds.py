@@ -109,7 +109,7 @@ def test_left_out_columns_are_restored():
     assert table.describe()["note"][3] == "determined by 1, 2"
     filled, given = np.array([[[0, 1, 2, 0, 0]]]), np.array([[5, 1, np.nan, 4, np.nan]])
     assert_allclose(table.restore(filled, None), [[[np.nan, 1, 2, 3, 7]]])
-    assert_allclose(table.restore(filled, given), [[[5, 1, 2, 4, 7]]])
+    assert_allclose(table.restore(filled, given), [[[5, 1, 3, 4, 7]]])  # the total holds
     assert_allclose(table.select([3, 2, 1]).restore(np.array([[0, 2, 1]])), [[3, 2, 1]])
     assert_allclose(table.select([3, 2]).restore(np.array([[0, 2]])), [[np.nan, 2]])
 
