@@ -25,7 +25,7 @@ _SUBSTANTIAL = 0.25  # of a cluster's probes: with less, a component is not that
 _EXPANDED_ROWS = 5000
 
 
-class Links(NamedTuple):
+class ClusterLinks(NamedTuple):
     """A share of each component belongs to a cluster. They are sorted by component."""
 
     components: np.ndarray
@@ -37,7 +37,7 @@ class Clustering(NamedTuple):
     """A point estimate, and every draw's components tied to its clusters."""
 
     labels: np.ndarray
-    links: Links
+    links: ClusterLinks
     disagreement: float
 
 
@@ -240,7 +240,7 @@ def _overlaps(densities: Densities, probes: np.ndarray) -> Iterator[tuple[Densit
         yield part, part.overlaps(probes)
 
 
-def _permute(densities: Densities, probes: np.ndarray, shares: np.ndarray) -> Links:
+def _permute(densities: Densities, probes: np.ndarray, shares: np.ndarray) -> ClusterLinks:
     """Match components to clusters so that most rows agree. Spare ones follow, heaviest first."""
     matched = [
         linear_sum_assignment(agreement, maximize=True)[1]
@@ -250,10 +250,12 @@ def _permute(densities: Densities, probes: np.ndarray, shares: np.ndarray) -> Li
     rank = np.exp(densities.listing.log_weights).reshape(densities.length, -1)
     np.put_along_axis(rank, np.array(matched), len(shares) + 1.0 - np.arange(len(shares)), axis=1)
     clusters = np.argsort(np.argsort(-rank, axis=1), axis=1).ravel()
-    return Links(np.arange(len(clusters)), clusters, np.ones(len(clusters)))
+    return ClusterLinks(np.arange(len(clusters)), clusters, np.ones(len(clusters)))
 
 
-def _pool(densities: Densities, probes: np.ndarray, shares: np.ndarray, nearest: Any) -> Links:
+def _pool(
+    densities: Densities, probes: np.ndarray, shares: np.ndarray, nearest: Any
+) -> ClusterLinks:
     """Link each component to the cluster that it overlaps most, or else that is `nearest` to it.
 
     A cluster that is left without a substantial component takes a share of the one that covers it.
@@ -277,7 +279,7 @@ def _pool(densities: Densities, probes: np.ndarray, shares: np.ndarray, nearest:
         masses = overlaps[draw, clusters, own] * shares[clusters] + 1e-300
         masses /= np.bincount(positions, masses)[positions]
         found.append((members[positions], clusters, masses))
-    return Links(*map(np.concatenate, zip(*found, strict=True)))
+    return ClusterLinks(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _reorder(values: np.ndarray, order: np.ndarray) -> np.ndarray:

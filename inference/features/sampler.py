@@ -11,7 +11,7 @@ from ..numerics.streams import Stream
 from ..numerics.threads import run_blocks
 from . import draw
 from .draw import FeatureMoves
-from .links.cells import Cells
+from .links.cells import CellIntervals
 from .moves.plan import HOLD, SAMPLE
 from .moves.scales import Scales
 from .prior import PriorSampler
@@ -37,7 +37,7 @@ def default_moves(rows: int, sampler: str) -> FeatureMoves:
 class FeatureSampler:
     """Set the state's Z and loadings and the scales' values, call `recount`, and then `draw`."""
 
-    cells: Cells | None = None  # the intervals, if the state's table is of latent cells
+    cells: CellIntervals | None = None  # the intervals, if the state's table is of latent cells
 
     def __init__(
         self,

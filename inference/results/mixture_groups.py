@@ -11,7 +11,7 @@ from scipy import sparse
 from ...models.data.table import Table
 from ...models.families.base import Family
 from ...models.memory import require_memory
-from ..diagnostics.alignment import Links, draw_partitions, find_clusters
+from ..diagnostics.alignment import ClusterLinks, draw_partitions, find_clusters
 from ..diagnostics.partitions import Loss
 from ..draws import Draws
 from ..mixture.predict import Densities
@@ -37,7 +37,9 @@ def make_groups(
     chosen = draws.spread(wanted)
     members, count = draws.members(chosen), int(links.clusters.max()) + 1
     linked = np.isin(links.components, members)
-    kept = Links(members.searchsorted(links.components[linked]), *(x[linked] for x in links[1:]))
+    kept = ClusterLinks(
+        members.searchsorted(links.components[linked]), *(x[linked] for x in links[1:])
+    )
     if fixed:
         labels = probabilities(densities.take(chosen.ravel()), kept, table.values).argmax(axis=1)
         rank = np.argsort(np.argsort(-cluster_sizes(table, labels, count), kind="stable"))
@@ -67,7 +69,7 @@ def notes_on(draws: Draws) -> list[Note]:
     return [Note(text, "cap")]
 
 
-def probabilities(densities: Densities, links: Links, values: np.ndarray) -> np.ndarray:
+def probabilities(densities: Densities, links: ClusterLinks, values: np.ndarray) -> np.ndarray:
     """(row, cluster), given that a row is in one of them."""
     count = int(links.clusters.max()) + 1
     require_memory(8 * len(values) * count, "The clusters' probabilities", "Pass fewer rows.")
@@ -93,7 +95,7 @@ def _draw_held(table: Table, densities: Densities, rng: np.random.Generator) -> 
 
 
 def _posterior(
-    table: Table, families: Sequence[Family], draws: Draws, links: Links, fixed: bool
+    table: Table, families: Sequence[Family], draws: Draws, links: ClusterLinks, fixed: bool
 ) -> xr.Dataset:
     """Each draw's clusters, with the pooled weight and parameters of their components."""
     shape, count, held = draws.sizes.shape, links.clusters.max() + 1, draws.parts["held"]
@@ -121,7 +123,9 @@ def _posterior(
     return xr.Dataset(variables, coords)
 
 
-def _components(families: Sequence[Family], draws: Draws, links: Links, fixed: bool) -> xr.Dataset:
+def _components(
+    families: Sequence[Family], draws: Draws, links: ClusterLinks, fixed: bool
+) -> xr.Dataset:
     """The unaligned components of the draws that predictions use, and their links to clusters."""
     variables: dict[str, Any] = {"sizes": (("chain", "kept_draw"), draws.sizes)}
     for name, values in draws.parts.items():
@@ -137,5 +141,5 @@ def stored_draws(group: Any) -> Draws:
     return Draws(group["sizes"].values, parts, {})
 
 
-def stored_links(group: Any) -> Links:
-    return Links(*(group[f"link_{name}"].values for name in Links._fields))
+def stored_links(group: Any) -> ClusterLinks:
+    return ClusterLinks(*(group[f"link_{name}"].values for name in ClusterLinks._fields))

@@ -14,7 +14,7 @@ from .base import Family
 from .categorical import Categorical
 from .counts import Counts
 from .gaussian.floor import least_spread
-from .gaussian.priors import measurements
+from .gaussian.priors import ComponentPrior, measurements
 from .spikes import Spikes
 
 # Concentrations under which all components have the same chances, and each has a single level.
@@ -40,6 +40,8 @@ def choose_families(table: Table, columns: Any, options: Mapping[str, Any]) -> t
     if where := place("continuous"):
         whole = len(where["columns"]) == len(table.columns)
         part = table if whole else table.select(np.array(where["columns"]))
+        if isinstance(prior := options["prior"], ComponentPrior):
+            options = {**options, "prior": prior.select(where["columns"], len(table.columns))}
         if all(kind.exact for kind in where["kinds"]):
             where["kinds"] = ()
         families.append(replace(measurements(part, least_spread(part), **options), **where))

@@ -7,6 +7,8 @@ import pandas as pd
 import pymc as pm
 import pytest
 from harness import SHORT_CHAINS
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
@@ -120,7 +122,7 @@ def test_a_saved_fit_answers_as_before(fit, tmp_path):
     assert [rv.name for rv in loaded.model.free_RVs] == [rv.name for rv in fit.model.free_RVs]
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:Estimated shape parameter")
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:Estimated shape", "ignore:LOO is too")
 def test_arviz_takes_it(fit):
     exported = fit.to_arviz(draws=100)
     assert az.loo(exported).elpd == pytest.approx(fit.loo().elpd, abs=3)
@@ -175,3 +177,37 @@ def test_a_total_gives_away_its_one_missing_part(fit):
     known = GAPS["height"].isna() & GAPS[["width", "total"]].notna().all(axis=1)
     for filled in (fit.impute(), fit.impute(GAPS), *fit.impute_interval()):
         np.testing.assert_allclose(filled["height"][known], TABLE["height"][known], atol=1e-6)
+
+
+def test_a_prior_may_have_an_entry_for_every_column():
+    prior = thali.ComponentPrior(mean_center=[1.0, 2.0, 3.0], scale=np.diag([4.0, 9.0, 16.0]))
+    model = thali.gaussian_mixture(TABLE[["height", "smokes", "width"]], prior=prior)
+    measured = thali.MixtureGibbs(model=model).chain.spec.families[0]
+    assert measured.center.tolist() == [1, 3]
+    assert measured.scale.tolist() == [2, 0, 4]
+
+
+@settings(max_examples=12, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(
+    rows=st.integers(150, 400),
+    missing=st.sampled_from([0.0, 0.4]),
+    unit=st.sampled_from([1e-30, 1.0, 1e30]),
+    options=st.fixed_dictionaries(
+        {
+            "covariance": st.sampled_from(["full", "shared", "diagonal", "spherical"]),
+            "family": st.sampled_from(["normal", "student-t"]),
+            "prior": st.sampled_from(["conjugate", "independent"]),
+            "weights": st.sampled_from(["mfm", "dp"]),
+        }
+    ),
+)
+def test_any_options_give_possible_answers(rows, missing, unit, options):
+    table = survey(rows, rows)[0][["height", "reading", "spent", "color", "grade", "visits"]]
+    table = table.mask(np.random.default_rng(0).random(table.shape) < missing)
+    table[["height", "reading", "spent"]] *= unit
+    found = thali.fit_mixture(table, **options, **QUICK | {"draws": 10, "tune": 5, "chains": 1})
+    far = table[:3].assign(height=1e9 * unit, visits=1e9)
+    assert np.isfinite([*found.log_density(), *found.log_density(far)]).all()
+    for each in (found.impute(), found.impute(far), *found.impute_draws(n=1), found.simulate(99)):
+        assert not each.isna().any(axis=None)
+        assert each["reading"].max() <= 8.5 * unit

@@ -13,7 +13,7 @@ from ..state import FeatureState, nonzero
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-class Cells(NamedTuple):
+class CellIntervals(NamedTuple):
     """The intervals of N rows and D latent columns, less the columns' known means.
 
     Attributes
@@ -31,12 +31,12 @@ class Cells(NamedTuple):
     shaped: np.ndarray
     exact: np.ndarray
 
-    def take(self, rows: np.ndarray | slice) -> "Cells":
+    def take(self, rows: np.ndarray | slice) -> "CellIntervals":
         return self._replace(ends=np.ascontiguousarray(self.ends[rows]))
 
 
 @inlined
-def interval(cells: Cells, n: int, d: int) -> tuple[float, float]:
+def interval(cells: CellIntervals, n: int, d: int) -> tuple[float, float]:
     lower, upper = cells.ends[n, d, 0], cells.ends[n, d, 1]
     if cells.shaped[d]:
         return cells.edges[np.uint64(lower)], cells.edges[np.uint64(upper)]
@@ -86,7 +86,7 @@ def new_tile(state: FeatureState) -> Tile:
 
 
 @lean
-def read_tile(state: FeatureState, cells: Cells, tile: Tile, first: int) -> None:
+def read_tile(state: FeatureState, cells: CellIntervals, tile: Tile, first: int) -> None:
     slots, held, lower, upper = tile
     for lane in range(WIDTH):
         n, inside = first + lane, first + lane < len(state.z)
@@ -104,7 +104,7 @@ def read_tile(state: FeatureState, cells: Cells, tile: Tile, first: int) -> None
 
 
 @kernel
-def score_cells(state: FeatureState, cells: Cells, errors: np.ndarray) -> np.ndarray:
+def score_cells(state: FeatureState, cells: CellIntervals, errors: np.ndarray) -> np.ndarray:
     """Each column's log-likelihood, given Z.
 
     `errors` (2, D, N padded to whole lanes), unless it is empty, receives the mean and the variance
@@ -123,11 +123,13 @@ def score_cells(state: FeatureState, cells: Cells, errors: np.ndarray) -> np.nda
     return result
 
 
-def column_log_likelihoods(state: FeatureState, cells: Cells) -> np.ndarray:
+def column_log_likelihoods(state: FeatureState, cells: CellIntervals) -> np.ndarray:
     return score_cells(state, cells, np.empty((2, 0, 0)))
 
 
-def latent_errors(state: FeatureState, cells: Cells) -> tuple[float, np.ndarray, np.ndarray]:
+def latent_errors(
+    state: FeatureState, cells: CellIntervals
+) -> tuple[float, np.ndarray, np.ndarray]:
     """The log-likelihood, and the means and variances (D, N) of `score_cells`."""
     rows = len(state.z)
     errors = np.empty((2, len(state.noise), -(-rows // WIDTH) * WIDTH))

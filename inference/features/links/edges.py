@@ -1,11 +1,11 @@
-"""From a table and its links to `Cells`, under a shape that changes at every draw."""
+"""From a table and its links to `CellIntervals`, under a shape that changes at every draw."""
 
 from typing import Any
 
 import numpy as np
 
 from ....models.features.links import Counted, Links, Measured, Ordered
-from .cells import Cells
+from .cells import CellIntervals
 
 
 class Intervals:
@@ -40,9 +40,9 @@ class Intervals:
         self._cuts = *cuts[:2].astype(int), cuts[2]
         self._counts = Counted(0, counts[1], 0.0), counts[0], counts[2].astype(int)
         exact = np.array([isinstance(link, Measured) and link.exact for link in each])
-        self._cells = Cells(np.ascontiguousarray(ends), np.empty(0), shaped, exact)
+        self._cells = CellIntervals(np.ascontiguousarray(ends), np.empty(0), shaped, exact)
 
-    def cells(self, shape: np.ndarray) -> Cells:
+    def cells(self, shape: np.ndarray) -> CellIntervals:
         (places, pivots, outer), (link, values, powers) = self._cuts, self._counts
         sums = np.zeros(len(shape) + 1)
         np.cumsum(self._gaps * np.exp(shape), out=sums[1:])

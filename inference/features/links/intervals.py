@@ -15,7 +15,7 @@ from ..prior import PriorSampler
 from ..sampler import FeatureSampler
 from ..state import FeatureState, new_state
 from . import rows
-from .cells import Cells, column_log_likelihoods
+from .cells import CellIntervals, column_log_likelihoods
 from .columns import ColumnMoves
 from .edges import Intervals
 from .identity import IdentityLink
@@ -40,7 +40,7 @@ class IntervalSampler(FeatureSampler):
     So they are no part of the chain's state, and the other moves take them for data.
     """
 
-    cells: Cells
+    cells: CellIntervals
 
     def __init__(
         self,

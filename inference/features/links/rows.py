@@ -12,18 +12,20 @@ from ..moves.births import births_and_deaths
 from ..moves.plan import BLOCK, CLIMB, FIRST, LENGTH, PARTNER, Plan
 from ..prior import ColumnPrior
 from ..state import FeatureState, nonzero, residual
-from .cells import Cells, Tile, interval, new_tile, read_tile
+from .cells import CellIntervals, Tile, interval, new_tile, read_tile
 
 
 @kernel
 def offer_births(
-    state: FeatureState, cells: Cells, prior: ColumnPrior, attempts: int, stream: Stream
+    state: FeatureState, cells: CellIntervals, prior: ColumnPrior, attempts: int, stream: Stream
 ) -> None:
     births_and_deaths(state, prior, attempts, stream.rng, cells)
 
 
 @kernel
-def sweep_blocks(state: FeatureState, cells: Cells, fields: tuple, first: int, last: int) -> None:
+def sweep_blocks(
+    state: FeatureState, cells: CellIntervals, fields: tuple, first: int, last: int
+) -> None:
     """Offer each row each single flip and each pair, with its latent cells integrated out.
 
     Given the latent cells a flip would have to explain their noise too, and few could. The
@@ -61,7 +63,7 @@ def _set_bar(plan: Plan, bar: np.ndarray, start: int, rows: int, move: int, i: i
 @inlined
 def _offer(
     state: FeatureState,
-    cells: Cells,
+    cells: CellIntervals,
     plan: Plan,
     tile: Tile,
     i: int,
@@ -96,7 +98,7 @@ def _shifted(
 
 @lean
 def _score(
-    state: FeatureState, cells: Cells, tile: Tile, i: int, s: Lanes, j: int, t: Lanes
+    state: FeatureState, cells: CellIntervals, tile: Tile, i: int, s: Lanes, j: int, t: Lanes
 ) -> Lanes:
     """The rows' log-likelihoods but for constants, with s added to bit i and t to bit j."""
     result = splat(0.0)
@@ -107,7 +109,7 @@ def _score(
 
 
 @kernel
-def draw_latent(state: FeatureState, cells: Cells, stream: Stream) -> None:
+def draw_latent(state: FeatureState, cells: CellIntervals, stream: Stream) -> None:
     """Draw every latent cell, gaps included. The sums are left out of date."""
     key, columns = draw_key(stream.rng), len(state.noise)
     left = np.empty(columns)
@@ -122,7 +124,7 @@ def draw_latent(state: FeatureState, cells: Cells, stream: Stream) -> None:
 
 
 @kernel
-def slide_loadings(state: FeatureState, cells: Cells, stream: Stream) -> None:
+def slide_loadings(state: FeatureState, cells: CellIntervals, stream: Stream) -> None:
     """Redraw each loading given the errors, so that its holders' latent cells slide with it.
 
     That is a draw of its prior, within the range that keeps each cell in its interval. It goes far

@@ -7,7 +7,7 @@ import numpy as np
 from ...numerics.jit import helper, lean
 from ...numerics.streams import draw_key
 from ...numerics.truncated import draw_between
-from ..links.cells import Cells, interval, new_row, row_log_likelihood
+from ..links.cells import CellIntervals, interval, new_row, row_log_likelihood
 from ..prior import ColumnPrior, accept_columns, birth_odds
 from ..state import FeatureState, is_seen, pick_unshared, residual, tally_row
 
@@ -18,7 +18,7 @@ def births_and_deaths(
     prior: ColumnPrior,
     attempts: int,
     rng: np.random.Generator,
-    cells: Cells | None,
+    cells: CellIntervals | None,
 ) -> None:
     """Each attempt offers a random row a feature of its own, or deletes one such feature.
 
@@ -114,7 +114,12 @@ def _draw_own(
 
 @helper
 def _interval_gain(
-    state: FeatureState, cells: Cells, n: int, slot: int, left: np.ndarray, variance: np.ndarray
+    state: FeatureState,
+    cells: CellIntervals,
+    n: int,
+    slot: int,
+    left: np.ndarray,
+    variance: np.ndarray,
 ) -> float:
     """`_log_gain` for a row of intervals, from the `left` and `variance` that it wrote."""
     row = new_row(len(left))
@@ -130,7 +135,7 @@ def _interval_gain(
 @lean
 def _draw_left(
     state: FeatureState,
-    cells: Cells,
+    cells: CellIntervals,
     n: int,
     slot: int,
     left: np.ndarray,
@@ -147,7 +152,9 @@ def _draw_left(
 
 
 @lean
-def _room(state: FeatureState, cells: Cells, n: int, d: int, left: float) -> tuple[float, float]:
+def _room(
+    state: FeatureState, cells: CellIntervals, n: int, d: int, left: float
+) -> tuple[float, float]:
     """The interval in which `left` must lie."""
     (lower, upper), x, noise = interval(cells, n, d), state.x[n, d], state.noise[d]
     return left + (lower - x) / noise, left + (upper - x) / noise

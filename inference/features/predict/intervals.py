@@ -14,7 +14,7 @@ from ...numerics import triangular as tri
 from ...numerics.jit import kernel, lean
 from ...numerics.simd import WIDTH, load, splat, sqrt, store
 from ...numerics.streams import uniform_at
-from ..links.cells import Cells, cell_moments, interval, new_row, row_log_likelihood
+from ..links.cells import CellIntervals, cell_moments, interval, new_row, row_log_likelihood
 from .particles import sum_patterns
 from .patterns import Job, chance_of_level, read_row, rotate, tally
 
@@ -30,7 +30,7 @@ class Prior(NamedTuple):
 
 
 @kernel
-def integrate_intervals(job: Job, cells: Cells, prior: Prior) -> None:
+def integrate_intervals(job: Job, cells: CellIntervals, prior: Prior) -> None:
     model, size, columns = job.model, len(job.swarm.target), len(prior.mean)
     row, best, factor = new_row(columns), new_row(columns), model.levels.factors[-1]
     sites = new_row(columns)
@@ -65,7 +65,9 @@ def integrate_intervals(job: Job, cells: Cells, prior: Prior) -> None:
 
 
 @lean
-def _stand_in(job: Job, cells: Cells, prior: Prior, n: int, j: int, sites: np.ndarray) -> None:
+def _stand_in(
+    job: Job, cells: CellIntervals, prior: Prior, n: int, j: int, sites: np.ndarray
+) -> None:
     """Write the row's `y`, and as `seen` the noise over each stand-in's standard deviation."""
     precisions, row = job.model.levels.precisions[j], job.row
     for d in range(len(row.y)):
@@ -86,7 +88,9 @@ def _stand_in(job: Job, cells: Cells, prior: Prior, n: int, j: int, sites: np.nd
 
 
 @lean
-def _leave(job: Job, cells: Cells, prior: Prior, n: int, j: int, p: int, out: np.ndarray) -> float:
+def _leave(
+    job: Job, cells: CellIntervals, prior: Prior, n: int, j: int, p: int, out: np.ndarray
+) -> float:
     """Write the ends less pattern p's means, and return its stand-in's score, as in `rotate`."""
     row, levels, score = job.row, job.model.levels, 0.0
     row.left.fill(0.0)
@@ -103,7 +107,7 @@ def _leave(job: Job, cells: Cells, prior: Prior, n: int, j: int, p: int, out: np
 
 @lean
 def _reweigh(
-    job: Job, cells: Cells, prior: Prior, n: int, j: int, alive: int, row: np.ndarray
+    job: Job, cells: CellIntervals, prior: Prior, n: int, j: int, alive: int, row: np.ndarray
 ) -> tuple[float, int]:
     """Correct the swarm's weights. Returns the log of the mean correction, and the best pattern."""
     weights, logs, best, total = job.swarm.weights, job.swarm.children, 0, 0.0

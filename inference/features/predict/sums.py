@@ -4,13 +4,13 @@ import numpy as np
 from scipy.special import expit
 
 from ...numerics.pinning import pin
-from ..links.cells import Cells
+from ..links.cells import CellIntervals
 from .intervals import Prior, integrate_intervals
 from .patterns import Buffet, Sums, integrate_exact, new_job
 
 
 def integrate_rows(
-    rows: np.ndarray | Cells,
+    rows: np.ndarray | CellIntervals,
     offset: np.ndarray | float,
     held: np.ndarray,
     buffet: Buffet,
@@ -18,7 +18,7 @@ def integrate_rows(
     keys: np.ndarray,
 ) -> Sums:
     """`rows` are exact cells, with NaN for a gap, or intervals. The rest is as in `new_job`."""
-    if not isinstance(rows, Cells):
+    if not isinstance(rows, CellIntervals):
         job = new_job(np.subtract(rows, offset, order="C"), held, buffet, particles, keys)
         integrate_exact(pin(job))
         return job.sums

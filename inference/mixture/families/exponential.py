@@ -28,13 +28,13 @@ _BLOCKS: weakref.WeakValueDictionary[int, "ExponentialBlock"] = weakref.WeakValu
 _HANDLES = itertools.count()
 
 
-class Cells(NamedTuple):
+class Statistics(NamedTuple):
     tiles: Array  # (tiles, D x (1 + statistics), WIDTH)
     size: int
 
 
 class LinearDensity(NamedTuple):
-    cells: Cells
+    cells: Statistics
     natural: Array  # (K, D x (1 + statistics))
     stored: Array  # the same, of many components
     moments: Array  # (stored components, D x moments)
@@ -43,7 +43,7 @@ class LinearDensity(NamedTuple):
 
 
 class LinearTally(NamedTuple):
-    cells: Cells
+    cells: Statistics
     membership: Membership
     sums: Array  # (slots, D x (1 + statistics))
     parameters: Array  # (slots, ...): the natural ones, and then each of the family's own
@@ -123,7 +123,7 @@ def _stack(arrays: Sequence[Any]) -> np.ndarray:
 
 
 class ExponentialKernel(Kernel[ExponentialFamily]):
-    def lay_out(self, cells: np.ndarray, order: np.ndarray) -> Cells:
+    def lay_out(self, cells: np.ndarray, order: np.ndarray) -> Statistics:
         seen = ~np.isnan(cells)
         with np.errstate(all="ignore"):
             statistics = [np.where(seen, each, 0.0) for each in self.family.statistics(cells)]
@@ -132,9 +132,9 @@ class ExponentialKernel(Kernel[ExponentialFamily]):
                 f"{type(self.family).__name__} cannot give the value {cells[*bad[0]]:g}, in column "
                 f"number {self.family.columns[bad[0, 1]]}. Mend it, or replace it with NaN."
             )
-        return Cells(tile(_stack([seen, *statistics]), order), len(order))
+        return Statistics(tile(_stack([seen, *statistics]), order), len(order))
 
-    def start(self, rows: Cells, membership: Membership) -> Block[ExponentialFamily]:
+    def start(self, rows: Statistics, membership: Membership) -> Block[ExponentialFamily]:
         return ExponentialBlock(self.family, rows, membership)
 
     def store(self, parts: Arrays) -> tuple[np.ndarray, np.ndarray]:
@@ -155,7 +155,9 @@ kernel_for.register(ExponentialFamily, ExponentialKernel)
 
 
 class ExponentialBlock(Block[ExponentialFamily]):
-    def __init__(self, family: ExponentialFamily, cells: Cells, membership: Membership) -> None:
+    def __init__(
+        self, family: ExponentialFamily, cells: Statistics, membership: Membership
+    ) -> None:
         self.family, self.splits, self.names = family, family.conjugate, list(family.parameters)
         slots, width, columns = len(membership.counts), cells.tiles.shape[1], len(family.columns)
         some = untile(cells.tiles, np.arange(0, cells.size, cells.size // 2000 + 1))

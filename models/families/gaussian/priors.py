@@ -1,7 +1,7 @@
 """The default prior on the components, and the parts of it that users can set."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class ComponentPrior:
     """The prior on the components. Whatever is left as None is learned or set from the table.
 
     Covariances are inverse Wishart(ν, νS) about a typical covariance S, which is itself Wishart.
+    D counts either the continuous columns or all of them, and the others' entries go unused.
     Everything is in the data's units. A scalar that is learned by default may instead be a number,
     or an unnamed PyMC distribution such as `pm.HalfNormal.dist(1)`.
 
@@ -75,6 +76,14 @@ class ComponentPrior:
         learning = self.scale_sd, self.scale_dof, self.scale_floor
         if self.scale is not None and any(each is not None for each in learning):
             raise ValueError("scale fixes what scale_sd, scale_dof and scale_floor would learn.")
+
+    def select(self, kept: np.ndarray, width: int) -> Self:
+        """The prior of some columns, where a field has a value for each of a table's `width`."""
+        fields = {}
+        for name in ("mean_center", "mean_sd", "scale", "scale_sd", "scale_floor"):
+            if np.shape(value := getattr(self, name)) in ((width,), (width, width)):
+                fields[name] = np.asarray(value)[np.ix_(*[kept] * np.ndim(value))]
+        return replace(self, **fields)
 
     def of(self, table: Table, floor: np.ndarray, covariance: Covariance) -> dict[str, Any]:
         """The fields of a `Gaussian` over a table's columns."""

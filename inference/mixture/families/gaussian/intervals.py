@@ -22,7 +22,7 @@ from .rows import read_row
 from .state import GaussianTally
 
 
-class Intervals(NamedTuple):
+class Bounded(NamedTuple):
     """Some cells, row by row."""
 
     places: Array  # (cells, 2): row and column
@@ -43,7 +43,7 @@ def is_interval(lower: Array, upper: Array) -> Array:
 
 def find_intervals(
     kinds: Sequence[Column], cells: Array, order: Array, origin: Array
-) -> tuple[Array, Intervals, Intervals]:
+) -> tuple[Array, Bounded, Bounded]:
     """Values to start from, and the rounded and the censored cells of `cells[order]`."""
     lower, upper = bounds(kinds, cells)
     low, high, rng = np.isinf(lower), np.isinf(upper), np.random.default_rng(0)
@@ -57,7 +57,7 @@ def find_intervals(
         places = np.argwhere(chosen[order])
         at = order[places[:, 0]], places[:, 1]
         ends = np.column_stack([lower[at], upper[at]]) - origin[places[:, 1:]]
-        found.append(Intervals(np.ascontiguousarray(places, np.int32), ends))
+        found.append(Bounded(np.ascontiguousarray(places, np.int32), ends))
     return start, found[0], found[1]
 
 

@@ -19,7 +19,7 @@ from ..base import Block, Costs, Kernel, Wanted, kernel_for
 from . import density, filtering, parameters, predictives  # noqa: F401, which registers its operations
 from .components import new_components
 from .density import GaussianDensity, Stored, new_density
-from .intervals import Intervals, bounds, draw_intervals, find_intervals, is_interval
+from .intervals import Bounded, bounds, draw_intervals, find_intervals, is_interval
 from .latent import draw_latent
 from .packing import read_factors, write_components
 from .rows import Rows, arrange_rows, locate_gaps
@@ -30,10 +30,10 @@ _FINE = 0.7  # a step, in standard deviations given the columns before it
 _RAREST = 1 / 32  # the share of rounds that draw finely rounded cells
 
 
-class Cells(NamedTuple):
+class Recorded(NamedTuple):
     rows: Rows
-    rounded: Intervals | None = None
-    censored: Intervals | None = None
+    rounded: Bounded | None = None
+    censored: Bounded | None = None
 
 
 class GaussianKernel[F: Gaussian](Kernel[F]):
@@ -66,13 +66,13 @@ class GaussianKernel[F: Gaussian](Kernel[F]):
         other.kinds = self.kinds if filling else spikes
         return other
 
-    def lay_out(self, cells: np.ndarray, order: np.ndarray) -> Cells:
+    def lay_out(self, cells: np.ndarray, order: np.ndarray) -> Recorded:
         if not self.kinds:
-            return Cells(arrange_rows(cells, order, self.origin))
+            return Recorded(arrange_rows(cells, order, self.origin))
         start, rounded, censored = find_intervals(self.kinds, cells, order, self.origin)
-        return Cells(arrange_rows(start, order, self.origin), rounded, censored)
+        return Recorded(arrange_rows(start, order, self.origin), rounded, censored)
 
-    def start(self, rows: Cells, membership: Membership) -> Block[F]:
+    def start(self, rows: Recorded, membership: Membership) -> Block[F]:
         return GaussianBlock(self, rows, membership)
 
     def store(self, parts: Arrays) -> Stored:
@@ -130,7 +130,11 @@ class GaussianBlock[F: Gaussian](Block[F]):
     splits = True
 
     def __init__(
-        self, kernel: GaussianKernel[F], cells: Cells, membership: Membership, student: bool = False
+        self,
+        kernel: GaussianKernel[F],
+        cells: Recorded,
+        membership: Membership,
+        student: bool = False,
     ) -> None:
         family, self.origin = kernel.family, kernel.origin
         structure, columns = family.covariance, len(self.origin)

@@ -11,7 +11,7 @@ from ....draws import Arrays
 from ....numerics.streams import Stream
 from ...state import Membership
 from ..base import Block, kernel_for
-from .kernel import Cells, GaussianBlock, GaussianKernel, checked
+from .kernel import GaussianBlock, GaussianKernel, Recorded, checked
 
 # The values that two steps of a random walk can reach: neither, the first, the second, both.
 _REACHED = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
@@ -21,7 +21,7 @@ class StudentKernel(GaussianKernel[StudentT]):
     def has_latent(self, cells: np.ndarray) -> bool:
         return True
 
-    def start(self, rows: Cells, membership: Membership) -> Block[StudentT]:
+    def start(self, rows: Recorded, membership: Membership) -> Block[StudentT]:
         return StudentBlock(self, rows, membership, student=True)
 
 
