@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..models.features.builder import DEFAULT_SLOTS, feature_spec, require_kinds
+from ..models.features.builder import DEFAULT_SLOTS, feature_spec, for_shared_noise, require_kinds
 from ..models.features.laws import IBP, LAWS, FeaturePrior
 from ..models.features.links import Links
 from ..models.features.spec import FeatureSpec
@@ -79,7 +79,10 @@ def fit_features(
         draws, tune, chains, cores, random_seed, progressbar, mp_ctx, client, target_accept
     )
     require_kinds(columns)
-    rows, shards, sampling = open_table(table, sampling, None, columns, resolution)
+    opened = open_table(table, sampling, None, columns, resolution)
+    if alike := for_shared_noise(opened[0], noise, columns):
+        opened = open_table(table, sampling, None, alike, resolution)
+    rows, shards, sampling = opened
     if prior is None:
         prior = "beta-bernoulli" if shards else "ibp"
     options = offset, noise, alpha, noise_sd, loading_sd, shards.extremes if shards else None

@@ -106,6 +106,9 @@ def fit_mixture(
 
     spec, kept, notes = with_room(run, max_components, slots)
 
+    if shards:  # so that every cluster has rows in the fit
+        rows = shards.with_notable()
+
     def assemble() -> MixtureFit:
         drawn = Draws.gather(kept)
         if not spec.infinite:

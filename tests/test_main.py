@@ -18,7 +18,7 @@ def test_the_command_fits_prints_and_saves_with_no_display(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "3 clusters in 344 rows of 4 columns" in done.stdout
     assert "4 features in 200 rows of 36 columns" in done.stdout
-    assert "Progress" in done.stdout
+    assert "Chain 3" in done.stdout  # its progress
     assert "Warning" not in done.stderr
     for name in ("thali-mixture.png", "thali-features.png"):
         assert plt.imread(tmp_path / "new/folder" / name)[..., :3].std() > 0.05

@@ -78,7 +78,9 @@ def latent_features(
     ['z', 'noise_sd', 'loading_ratio', 'loadings', 'offset_ratio', 'offset']
     """
     require_kinds(columns)
-    table = read_table(table, None, columns, resolution)
+    given, table = table, read_table(table, None, columns, resolution)
+    if alike := for_shared_noise(table, noise, columns):
+        table = read_table(given, None, alike, resolution)
     options = offset, noise, alpha, noise_sd, loading_sd
     return feature_spec(table, prior, max_features, *options).build(table)
 
@@ -90,6 +92,19 @@ def require_kinds(columns: Any) -> None:
             raise ValueError(
                 f"Column {name!r} cannot have a family in a feature model. Name its kind."
             )
+
+
+def for_shared_noise(table: Table, noise: str, columns: Any) -> dict[Any, Any] | None:
+    """The option `columns` to read a table by again, if one noise is to serve several kinds.
+
+    That says that its numbers are on one scale, as pixels are, so they are all measurements.
+    """
+    kinds = {table.columns[j]: table.schema[j] for j in table.modelled}
+    families = {each.kind.replace("ordinal", "category") for each in kinds.values()}
+    if noise != "shared" or len(families) == 1:
+        return None
+    discrete = [name for name, x in kinds.items() if x.kind != "continuous" and not x.levels]
+    return dict.fromkeys(discrete, "continuous") | dict(columns or {})
 
 
 def feature_spec(

@@ -40,12 +40,13 @@ class _Sweep(NamedTuple):
 class _Shard:
     sampler: MixtureSampler
     number: int
+    order: np.ndarray  # the partition's row in each place
     seed: int = -1  # of the sweep whose questions it has just answered
 
 
 def _make_shard(values: np.ndarray, number: int, kernels: Any, slots: int) -> _Shard:
     table = LaidOut(kernels, values)
-    return _Shard(MixtureSampler(*table.start(slots)), number)
+    return _Shard(MixtureSampler(*table.start(slots)), number, table.order)
 
 
 def _relabel(shard: _Shard, message: _Sweep) -> list[Any]:
@@ -73,7 +74,8 @@ def _sweep(shard: _Shard, message: _Sweep) -> tuple[float, list[Any], list[np.nd
         block.finish_latent(np.random.default_rng([message.seed, shard.number, 1]))
     if message.born is not None:
         _, rows, clusters = message.born[message.born[:, 0] == shard.number].T
-        sampler.membership.labels[rows], size = clusters, message.born[:, 2].max() + 1
+        sampler.membership.labels[shard.order.argsort()[rows]] = clusters
+        size = message.born[:, 2].max() + 1
     if sampler.latent or message.born is not None:
         rebuild(sampler.product)
     return sampler.log_likelihood, answers, [each[:size].copy() for each in _sums(sampler)]
@@ -84,14 +86,16 @@ def _sums(sampler: MixtureSampler) -> list[np.ndarray]:
 
 
 def _worst_rows(shard: _Shard, message: _Sweep) -> np.ndarray:
-    """For each: its log-likelihood, shard and place, and its coordinates in a cluster's metric."""
+    """For each: its log-likelihood, shard and row, and its coordinates in a cluster's metric."""
     sampler, shard.seed = shard.sampler, -1
     _relabel(shard, message)
     each = np.empty(len(sampler.membership.labels))
     row_log_likelihoods(sampler.product, sampler.scorer, sampler.size, each)
     rows = np.argsort(each[: sampler.membership.size])[:_WORST]
     points = [block.by_scale(block.coordinates(rows)) for block in sampler.blocks]
-    return np.column_stack([each[rows], np.full(len(rows), shard.number), rows, *points])
+    return np.column_stack(
+        [each[rows], np.full(len(rows), shard.number), shard.order[rows], *points]
+    )
 
 
 class _ShardedSampler(MixtureSampler):
@@ -166,11 +170,14 @@ class ShardedMixtureChain(MixtureChain):
             if attempt == 0:
                 best, found = self._settle(None), sampler.snapshot()
                 sampler.restore(start)
-            size, score = sampler.size, self._settle(self._births())
+            size, born = sampler.size, self._births()
+            score = self._settle(born)
             if not score > best:
                 break
             best, found = score, sampler.snapshot()
-            if sampler.size <= size:
+            if sampler.size > size:
+                self.shards.notable.update(map(tuple, born[:, :2].tolist()))
+            else:
                 break
         if self.spec.slots > 1:
             sampler.restore(found)

@@ -65,6 +65,10 @@ def _take(part: Any, header: pd.Index | None, start: int, expected: int, rows: n
     return _in_order(part, header).take(rows, axis=0)
 
 
+def _values_at(cells: Cells, blank: Table, rows: list[int]) -> np.ndarray:
+    return blank.recoded(cells).values[rows]
+
+
 def _prepare(function: Callable[..., Any], cells: Cells, blank: Table, *arguments: Any) -> Any:
     from dask.sizeof import sizeof
 
@@ -109,6 +113,8 @@ class Shards:
         schema holds for all the rows.
     sampled : list of ndarray
         Their positions within each shard.
+    notable : set
+        Pairs of a shard and a position in it: rows of a kind that the sample lacks.
     """
 
     def __init__(
@@ -122,6 +128,7 @@ class Shards:
         from dask import delayed
 
         self.collection, self.client, self._delayed = table, client, delayed
+        self.notable: set[tuple[int, int]] = set()
         parts, header = _partitions(table), getattr(table, "columns", None)
         named = set(columns) if isinstance(columns, Mapping) else set()
         found = client.compute([delayed(_survey)(part, header, named) for part in parts], sync=True)
@@ -188,6 +195,17 @@ class Shards:
         blank = replace(self.sample, values=self.sample.values[:0].copy(), index=None, verbatim={})
         return self._delayed(blank, traverse=False, pure=False)
 
+    def with_notable(self) -> Table:
+        """The sample, followed by the notable rows."""
+        wanted: dict[int, list[int]] = {}
+        for shard, row in sorted(self.notable):
+            if row not in self.sampled[shard]:
+                wanted.setdefault(shard, []).append(row)
+        read, blank = self._delayed(_values_at), self._blank()
+        tasks = [read(self._parts[shard], blank, rows) for shard, rows in wanted.items()]
+        found = self.client.compute(tasks, sync=True)
+        return replace(self.sample, values=np.concatenate([self.sample.values, *found]))
+
     def hold(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Keep `function(values, number of the shard, *arguments)` on the workers, as futures.
 
@@ -211,7 +229,8 @@ class Shards:
         """What a fit says of itself."""
         return (
             f"The posterior is that of all {self.sizes.sum():,} rows, which stayed on the cluster. "
-            f"The fit holds, counts and plots a random {len(self.sample.values):,} of them."
+            f"The fit holds, counts and plots a random {len(self.sample.values):,} of them"
+            + (", and some that are unlike any of those." if self.notable else ".")
         )
 
 

@@ -4,17 +4,15 @@ A cell is laid out as a 1 and then its statistics, and a gap as zeros. So a log 
 product of that and the natural parameters, and a cluster's sum starts with its number of cells.
 """
 
-import itertools
-import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from ....models.families.exponential import ExponentialFamily
 from ...draws import Arrays
-from ...numerics.jit import helper, inlined, lean
+from ...numerics.callbacks import call_back, handle_of
+from ...numerics.jit import inlined, lean
 from ...numerics.simd import WIDTH, aligned_zeros, load, store
 from ...numerics.streams import Stream
 from ...numerics.triangular import Array
@@ -23,9 +21,6 @@ from ..state import Membership
 from . import ops
 from .base import Block, Costs, Kernel, kernel_for
 from .sums import copy, register_sums
-
-_BLOCKS: weakref.WeakValueDictionary[int, "ExponentialBlock"] = weakref.WeakValueDictionary()
-_HANDLES = itertools.count()
 
 
 class Statistics(NamedTuple):
@@ -48,7 +43,7 @@ class LinearTally(NamedTuple):
     sums: Array  # (slots, D x (1 + statistics))
     parameters: Array  # (slots, ...): the natural ones, and then each of the family's own
     weights: Array  # (D x (1 + statistics),): each one's precision in a typical cluster
-    handle: Array  # (1,): its block, in `_BLOCKS`
+    handle: Array  # (1,): its block, for `call_back`
 
 
 @ops.add_log_densities.of(LinearDensity)
@@ -91,19 +86,7 @@ register_sums(LinearTally, _add_row)
 @ops.log_evidence.of(LinearTally)
 @lean
 def _log_evidence(tally: LinearTally, k: int) -> float:
-    return _call_back(tally.handle[0], k)
-
-
-@helper
-def _call_back(handle: int, k: int) -> float:
-    with numba.objmode(result="float64"):
-        result = _evidence_in_python(handle, k)
-    return result
-
-
-def _evidence_in_python(handle: int, k: int) -> float:
-    block = _BLOCKS[handle]
-    return float(np.sum(block.family.evidence(*block.unstack(block.tally.sums[k]))))
+    return call_back(tally.handle[0], k)
 
 
 @ops.log_predictive.of(LinearTally)
@@ -174,8 +157,11 @@ class ExponentialBlock(Block[ExponentialFamily]):
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         self.__dict__.update(attributes)
-        self.tally.handle[0] = next(_HANDLES)
-        _BLOCKS[int(self.tally.handle[0])] = self
+        self.tally.handle[0] = handle_of(self)
+
+    def __call__(self, k: int) -> Any:
+        """A cluster's log evidence."""
+        return np.sum(self.family.evidence(*self.unstack(self.tally.sums[k])))
 
     def unstack(self, stacked: np.ndarray) -> Any:
         return stacked.reshape(*stacked.shape[:-1], -1, len(self.family.columns)).swapaxes(0, -2)

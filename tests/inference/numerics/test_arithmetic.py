@@ -9,13 +9,15 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import thali
-from thali.inference.diagnostics.densities import Densities
 from thali.inference.diagnostics.exactness import FALSE_ALARM
+from thali.inference.draws import Draws
 from thali.inference.features.moves.plan import CLIMB, HOLD
+from thali.inference.mixture.predict import Densities
 from thali.inference.numerics.streams import open_stream
 from thali.models import gaussian
 from thali.models.families.gaussian.covariance import Covariance
-from thali.models.mixture.draws import MixtureDraws
+from thali.models.families.gaussian.family import Gaussian
+from thali.models.families.gaussian.student_t import StudentT
 
 PROPERTY = settings(max_examples=20, deadline=None, derandomize=True)
 
@@ -32,10 +34,13 @@ def one_mixture(rng, columns, covariance, tails=np.inf):
     roots = np.tril(rng.normal(0, 0.2, (3, columns, columns)), -1) + np.eye(columns)
     factors = structure.pack(roots * rng.uniform(0.5, 2, (3, columns, 1)), columns)
     weights, means = np.array([0.5, 0.3, 0.2]), rng.normal(5, 0.5, (3, columns))
-    sizes, tails = np.full((1, 1), 3), np.full((1, 1), tails)
-    draws = MixtureDraws(sizes, weights, means, factors, None, tails, structure, True)
+    family = (StudentT if tails < np.inf else Gaussian)(
+        columns=tuple(range(columns)), covariance=structure
+    )
+    parts = {"weights": weights, "means": means, "factors": factors, "tails": np.full(3, tails)}
+    found = Densities.of([family], Draws(np.full((1, 1), 3), parts, {}), np.full((1, columns), 4.0))
     roots = structure.unpack(factors, columns)
-    return Densities.of(draws, np.full(columns, 4.0)), weights, means, roots @ roots.mT
+    return found, weights, means, roots @ roots.mT
 
 
 @PROPERTY
@@ -60,7 +65,7 @@ def test_drawn_gaps_make_draws_of_whole_rows(tails):
     """Hide cells of exact draws, and draw them again: the moments must be the mixture's."""
     rng = np.random.default_rng(0)
     found, weights, means, covariances = one_mixture(rng, 5, "full", tails)
-    x = found.simulate(40_000, rng)
+    x = found.kernels[0].family.draw_rows(rng, rng.choice(3, 40_000, p=weights), found.components)
     x[rng.random(x.shape) < 0.5] = np.nan
     gapped = np.isnan(x).any(axis=1)
     rows = x[gapped]
@@ -83,8 +88,9 @@ def test_the_clusters_statistics_are_those_of_their_rows(gap, covariance):
     step, point = thali.MixtureGibbs(model=model, rng=0), model.initial_point()
     for _ in range(30):
         point, _ = step.step(point)
-        state = step.chain.state
-        labels, rows = state.membership.labels[:700], x - step.chain.data.origin
+        [block] = step.chain.sampler.blocks
+        state = block.tally
+        labels, rows = state.membership.labels[:700], x - block.origin
         assert_allclose(state.clusters.counts[:3], np.bincount(labels, minlength=3))
         for k in np.unique(labels):
             own = rows[labels == k]

@@ -120,7 +120,7 @@ def test_rows_that_the_drivers_sample_lacks_get_their_own_clusters(client, compo
     x = blobs(1, 4000, 3, 3, 8.0).x
     sampled = np.concatenate(Shards(da.from_array(x, -1), client).sampled)
     [wild, *rare] = np.setdiff1d(np.arange(4000), sampled)[:31]
-    x[wild, 0], x[rare] = 9999, np.random.default_rng(0).normal(-40, 1, (30, 3))
+    x[wild, 0], x[rare] = 8765, np.random.default_rng(0).normal(-40, 1, (30, 3))
     fit = thali.fit_mixture(da.from_array(x, 1500), components, client=client, draws=60, **OPTIONS)
     labels = fit.labels.compute()
     assert fit.n_clusters == 5
