@@ -12,7 +12,7 @@ from ..models.features.links import Links
 from ..models.features.spec import FeatureSpec
 from ..models.memory import require_memory
 from ..models.spec import tensors
-from .engines.dask.features import ShardedFeatureChain, refuse_over_shards
+from .engines.dask.features import PLAIN_OVER_SHARDS, ShardedFeatureChain, refuse_over_shards
 from .engines.fitting import deliver, open_table, with_room
 from .engines.local import run_chains
 from .engines.options import Sampling
@@ -24,6 +24,7 @@ from .steps.features import FeatureGibbs
 from .steps.with_nuts import ChainWithNuts
 
 _MOST_SLOTS = 864
+_SPARE_SLOTS = 8  # the fewest that a truncation over shards has beyond the features found
 
 
 def fit_features(
@@ -36,6 +37,8 @@ def fit_features(
     alpha: Any = None,
     noise_sd: Any = None,
     loading_sd: Any = None,
+    intensity: bool | float | None = None,
+    factors: bool | int | None = None,
     columns: Any = None,
     resolution: Any = None,
     sampler: str = "auto",
@@ -59,6 +62,13 @@ def fit_features(
     prior, max_features, offset, noise, alpha, noise_sd, loading_sd, columns, resolution
         As in `latent_features`. Left alone, `max_features` grows until it does not bind. The
         default prior is "ibp", or for a Dask collection "beta-bernoulli" with room to spare.
+    intensity : bool or float, optional
+        Whether a held feature's strength may vary from row to row, by an amount that is learned.
+        A number fixes its standard deviation.
+    factors : bool or int, optional
+        Whether continuous factors may take up correlated noise, their number learned. A number
+        fixes it. Both are on by default, except in the textbook model (`offset=False,
+        noise="shared"`) and for a Dask collection.
     sampler : {"auto", "collapsed", "uncollapsed"}
         How the rows are swept: see `FeatureGibbs`.
     keep_assignments : bool
@@ -85,11 +95,12 @@ def fit_features(
     rows, shards, sampling = opened
     if prior is None:
         prior = "beta-bernoulli" if shards else "ibp"
-    options = offset, noise, alpha, noise_sd, loading_sd, shards.extremes if shards else None
+    usual = not shards and (bool(offset) or noise != "shared")
+    parts = [usual if each is None else each for each in (intensity, factors)]
+    options = offset, noise, alpha, noise_sd, loading_sd, shards.extremes if shards else None, *parts
     describe = lambda slots: feature_spec(rows, prior, slots, *options)  # noqa: E731
     if shards:
         refuse_over_shards(describe(1), sampler, keep_assignments)
-        max_features = _truncation(describe, sampling) if max_features is None else max_features
     sampling, threads = sampling.share_cores(rows.values.size)
     length, width = rows.values.shape
     every = 1 if keep_assignments else kept_every(draws, length)
@@ -100,12 +111,19 @@ def fit_features(
         sweeps = 1 + (length * width <= (5000 if links.size else 20_000))  # shapes are dear
     how: dict[str, Any] = {"sampler": sampler, "sweeps": sweeps, "threads": threads}
 
-    def run(slots: int, may_grow: bool) -> Callable[[], FeatureFit]:
-        spec = describe(slots)
+    def require_room(slots: int) -> None:
         # Half of the slots are taken to be in use.
         each = slots * (12 * width + length * (keep_assignments / 2 + 1 / 8 / every)) + 4000
         remedy = f"Ask for fewer draws{', or leave out keep_assignments' * keep_assignments}."
         require_memory(chains * draws * each, "Storing the draws", remedy)
+
+    if shards and max_features is None:
+        require_room(_SPARE_SLOTS)
+        max_features = _truncation(describe, sampling)
+
+    def run(slots: int, may_grow: bool) -> Callable[[], FeatureFit]:
+        spec = describe(slots)
+        require_room(slots)
         chain: Any
         own: Any  # the part of it that is ours
         others: list[str] = []
@@ -123,6 +141,8 @@ def fit_features(
 
         def assemble() -> FeatureFit:
             groups, more = make_groups(own.spec, rows, records, every, keep_assignments, others)
+            if shards and (intensity is None or factors is None):
+                more.append(PLAIN_OVER_SHARDS)
             return FeatureFit.from_groups(rows, groups, notes + more, spec)
 
         return assemble
@@ -142,4 +162,4 @@ def _truncation(describe: Callable[[int], FeatureSpec], sampling: Sampling) -> i
         return len(draw[0]["counts"])
 
     found = with_room(count, None, DEFAULT_SLOTS)
-    return found + max(8, found // 2)
+    return found + max(_SPARE_SLOTS, found // 2)

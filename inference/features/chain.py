@@ -1,5 +1,9 @@
 """The chain of a `FeatureSpec`: from the Spec to a sampler's arrays, and from those to values."""
 
+import copy
+import time, os
+DEBUG=os.environ.get('DBG')
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -13,17 +17,22 @@ from ...models.options import one_of, whole_number
 from ..chain import CapReachedError, SpecChain
 from ..draws import Arrays, Draw
 from .draw import FeatureMoves
+from .flexible.sampler import FlexibleSampler
+from .flexible.search import extend, grow, log_mass, start_flexible
 from .links.identity import IdentityLink
 from .links.intervals import IntervalLink, IntervalSampler
 from .moves.loadings import columns_share_a_factor
 from .moves.plan import HOLD
 from .moves.scales import Scales, new_scales
 from .prior import PriorSampler
-from .records import record
+from .records import record, scored_every
 from .sampler import FeatureSampler, default_moves
-from .search.explore import search
+from .search.explore import SAMPLE_ROWS, Limits, search
 from .search.intervals import search_intervals
 from .state import FeatureState
+
+_FIRST_LOOK = 1e9
+_NEAR = 0.15
 
 
 class FeatureChain(SpecChain[FeatureSpec]):
@@ -82,6 +91,7 @@ class FeatureChain(SpecChain[FeatureSpec]):
             if isinstance(link, IntervalLink)
             else FeatureSampler(*parts)
         )
+        self.flexible = spec.flexible and FlexibleSampler(self.sampler, spec.flexible)
         self._counted = False
 
     def _moves(self, state: FeatureState, scales: Scales) -> FeatureMoves:
@@ -110,8 +120,13 @@ class FeatureChain(SpecChain[FeatureSpec]):
         self.sampler.prior.read(values)
         if isinstance(self.sampler, IntervalSampler):
             self.sampler.shape[:] = values.get("link_shape", 0.0)
+        if self.flexible:
+            self.flexible.read(values)
 
     def write(self) -> Arrays:
+        return self._plain_values() | (self.flexible.write() if self.flexible else {})
+
+    def _plain_values(self) -> Arrays:
         sampler, state = self.sampler, self.sampler.state
         values = sampler.prior.write()
         values["z"], values["loadings"] = state.z.copy(), state.loadings[:-1].copy()
@@ -146,20 +161,94 @@ class FeatureChain(SpecChain[FeatureSpec]):
         if self.iteration in self._searches:
             # Its products are small, and BLAS's threads would only fight the other chains'.
             with threadpool_limits(1, "blas"):
-                if isinstance(sampler, IntervalSampler):
-                    search_intervals(sampler, self.rng, self.stream)
-                else:
-                    search(sampler, self.rng, self.stream)
+                if not (self.flexible and self._search_both()):
+                    self._search_plain()
         elif self._searches and self.iteration < self._searches[0]:
             sampler.sweep(HOLD, self.stream)
             return sampler.draw_parameters(False, self.stream)[0]
+        if self.flexible:
+            self.flexible.jump(self.rng)
+            if self.flexible.tails:
+                return self.flexible.draw(self.rng, self.stream)
         for _ in range(self.sweeps - 1):
             sampler.draw(self.rng, self.stream)
         return sampler.draw(self.rng, self.stream)
 
+    def _search_plain(self, limits: Limits | None = None) -> bool:
+        if isinstance(self.sampler, IntervalSampler):
+            return search_intervals(self.sampler, self.rng, self.stream, limits)
+        return search(self.sampler, self.rng, self.stream, limits)
+
+    def _search_both(self) -> bool:
+        """Search a sample under each model, and take the mode with more mass.
+
+        Returns False if that is the plain model's, and its search is still to be finished.
+        """
+        rng, stream, length = self.rng, self.stream, len(self.sampler.state.x)
+        rows = np.sort(rng.permutation(length)[:SAMPLE_ROWS])
+        trial, rival = self._of_rows(rows), self._of_rows(rows)
+        assert self.flexible and trial.flexible and rival.flexible
+        if not start_flexible(trial.flexible, rng, stream):
+            self.flexible.clear()
+            return False
+        if self.flexible.prior.tails.chance < 1:
+            won, ended = rival._rivals(trial.flexible)
+            if won:
+                self.flexible.clear()
+                if len(rows) == length:
+                    self.read(rival.write())
+                self.sampler.recount()
+                return ended and len(rows) == length
+        grow(trial.flexible, rng, stream)
+        values = trial.write()
+        if len(rows) < length:
+            if isinstance(self.sampler, IntervalSampler):
+                self.sampler.shape[:] = values.get("link_shape", 0.0)
+                self.sampler.recount()
+            values |= extend(trial.flexible, self.flexible, rng)
+        self.read(values)
+        self.sampler.recount()
+        return True
+
+    def _rivals(self, other: FlexibleSampler) -> tuple[bool, bool]:
+        """Whether the plain search finds more mass than `other` has, and whether it ended.
+
+        Where the plain model fits badly it would add features without end. So it goes on past a
+        first look only if it is then near.
+        """
+        assert self.flexible
+        mass, state = log_mass(other, self.rng), self.sampler.state
+        features, factors = len(other.slots), len(other.factor_ratios)
+        state.z[:] = other.state.z
+        if isinstance(self.sampler, IntervalSampler) and features:
+            self.sampler.shape[:] = other.plain.shape  # type: ignore[attr-defined]
+        size = features + factors
+        for limits in (Limits(_FIRST_LOOK, size + 3), Limits(features=2 * size + 8)):
+            self.sampler.recount()
+            ended = self._search_plain(limits)
+            for _ in range(3):
+                self.sampler.draw(self.rng, self.stream)
+            gain = log_mass(self.flexible, self.rng) - mass + 2 * state.x.shape[1] + 0.05 * len(state.x)
+            if DEBUG: print("rival", features, factors, len(self.flexible.slots), ended, round(gain), round(gain / len(state.x), 2), time.process_time())
+            if gain > 0 or ended or gain < -_NEAR * len(state.x):
+                break
+        return gain > 0, ended
+
+    def _of_rows(self, rows: np.ndarray) -> "FeatureChain":
+        """A new chain of some of the rows, which draws this one's random numbers."""
+        spec, whole = self.spec, len(rows) == len(self.sampler.state.x)
+        mean = spec.mean[rows] if np.shape(spec.mean)[:-1] == (len(spec.x),) else spec.mean
+        part = replace(spec, x=spec.x[rows], mean=mean, z=replace(spec.z, rows=len(rows)))
+        chain = copy.copy(self) if whole else FeatureChain(part, self.moves)
+        chain.start(self.rng, 0, 0)
+        return chain
+
     def record(self, statistics: dict[str, Any]) -> Draw:
-        whole = (self.iteration - self.tune - 1) % self.every == 0
-        return record(self.spec, self.write(), statistics["loglik"], whole)
+        kept, values, scored = self.iteration - self.tune - 1, self._plain_values(), False
+        if self.flexible and self.flexible.tails:
+            scored = kept % scored_every(self.spec, self.draws, self.every) == 0
+            values |= self.flexible.write(scored)
+        return record(self.spec, values, statistics["loglik"], kept % self.every == 0, scored)
 
 
 def _link(spec: FeatureSpec) -> IdentityLink:

@@ -87,6 +87,13 @@ class PriorSampler:
                 shape += np.count_nonzero(counts[: self.slots])
                 self._set(max(rng.standard_gamma(shape) / (rate + self._exposure), 1e-300))
 
+    def follow(self, counts: np.ndarray, rng: np.random.Generator) -> None:
+        """For a search: make any frequencies that are kept suit the first slots' `counts`."""
+        if self.numbers.keeps_frequencies:
+            gaps = rng.exponential(1 / self.numbers.alpha, self.slots - len(counts))
+            self.sticks[: len(counts)] = np.log(np.maximum(counts, 1) / (self.rows + 1))
+            self.sticks[len(counts) :] = -math.log(self.rows + 1) - np.cumsum(gaps)
+
     def log_frequencies(self, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Those kept, or else draws from Beta(m + a, N − m + b) that cannot underflow."""
         if self.numbers.keeps_frequencies:

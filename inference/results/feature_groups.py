@@ -15,6 +15,10 @@ from ...models.features.spec import FeatureSpec
 from ...models.spec import Learned
 from ..diagnostics.feature_alignment import FeatureAlignment, align_features
 from ..draws import Draw, Draws
+from ..features.flexible.subspace import are_components, tame
+from ..features.records import scored_every
+from .feature_effects import Effects
+from .feature_factors import FlexibleDraws
 from .notes import Note
 from .plain_data import encode
 
@@ -49,7 +53,21 @@ def make_groups(
         white = alignment.loadings(loadings).mean(axis=(0, 1)) / noise
         long = np.vecdot(white, white) > 2 * (white.shape[1] + np.log(rows))
         real |= long & (alignment.presence.min(axis=0) > 0.9)
-    alignment, thinned = alignment.select(real), thinned.select(real)
+    flexible = FlexibleDraws.of(chains, scored_every(spec, len(chains[0]), every), rows)
+    if flexible:
+        alignment = flexible.orient(alignment)
+        turned = (alignment.flipped[:, ::every] != thinned.flipped).any(axis=(0, 1))
+        probability[:, turned] = 1 - probability[:, turned]
+    one_unit = spec.shared_noise or (not spec.links and are_components(tame(spec.x)))
+    effects = Effects.of(alignment, loadings, frequencies, noise, flexible, one_unit)
+    if flexible and flexible.prevails:
+        real &= effects.stand_out(alignment.presence, rows)
+    factors = flexible and flexible.rotated_factors(noise + np.zeros(loadings.shape[3]), relation)
+    if flexible:  # as the fit will work them out
+        effects = effects._replace(factors=factors["loadings"].values.mean((0, 1))[:, relation.kept] / noise)
+    shown = np.flatnonzero(real)[np.argsort(-effects.select(real).shares[0], kind="stable")]
+    alignment = alignment.select(shown)
+    thinned = FeatureAlignment(alignment.slots[:, ::every], alignment.flipped[:, ::every])
 
     whole, by_measure = draws.whole, (*_SAMPLE, "measure")
     loglik, offset, noise, alpha = (
@@ -78,6 +96,10 @@ def make_groups(
     if isinstance(spec.z.alpha, Learned) or _varies(alpha):
         posterior["alpha"] = _SAMPLE, alpha
     posterior["n_features"] = _SAMPLE, draws.sizes
+    if flexible:
+        posterior["intensity"] = (*_SAMPLE, "feature"), flexible.intensity(alignment)
+        posterior["n_factors"] = _SAMPLE, flexible.n_factors
+        posterior["tails"] = _SAMPLE, flexible.tails
     for name in others:
         dims = (*_SAMPLE, *(f"{name}_{i}" for i in range(whole[name].ndim - 2)))
         posterior.setdefault(name, (dims, whole[name]))
@@ -86,20 +108,26 @@ def make_groups(
 
     coords = {name: np.arange(size) for name, size in zip(_SAMPLE, loglik.shape, strict=True)}
     estimate = {
-        "probability": (("row", "feature"), probability[:, real]),
+        "probability": (("row", "feature"), probability[:, shown]),
         "presence": (("chain", "feature"), alignment.presence),
     }
+    states = _states(spec, kept, z, thinned).assign_attrs(every=every)
+    if flexible:
+        states = states.isel(state=slice(None, None, flexible.every // every))
+        states = states.assign(flexible.states(states)).assign_attrs(every=flexible.every)
     axes = "source", "target", ("source", "target"), "target"
     own_coords = {"feature": np.arange(real.sum()), "measure": measures(table, spec.links)[0]}
     groups = {
         "posterior": xr.Dataset(posterior, coords | own_coords),
-        "estimate": xr.Dataset(estimate),
-        "states": _states(spec, kept, z, thinned).assign_attrs(every=every),
+        "estimate": xr.Dataset(estimate, attrs={"one_unit": int(one_unit)}),
+        "states": states,
         "relation": xr.Dataset(
             {name: (dims, x) for dims, (name, x) in zip(axes, vars(relation).items(), strict=True)}
         ),
         "sample_stats": xr.Dataset({"loglik": (_SAMPLE, loglik)}, coords),
     }
+    if flexible:
+        groups["factors"] = factors
     return groups, [*_notes(spec, table, draws, kept)]
 
 

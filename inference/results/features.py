@@ -14,27 +14,28 @@ from ...models.data.table import Table
 from ...models.features.builder import modelled_cells
 from ...models.features.links import Links, measures
 from ...models.spec import map_tensors, tensors
-from ..diagnostics.convergence import FEWEST_DRAWS, Convergence, check_convergence
+from ..diagnostics.convergence import Convergence
 from ..draws import Draw
 from ..features.predict.predictor import Predictor
-from ..features.records import kept_every, record
+from ..features.records import kept_every, record, scored_every
 from ..steps.feature_patterns import feature_table, find_likelihood
 from ..steps.features import FeatureGibbs
 from ..steps.graph import parents
 from ..steps.values import by_draw
-from .base import Fit
+from .base import Fit, Summary
+from .feature_effects import Effects, agreement
 from .feature_groups import make_groups, relation_of
+from .feature_report import Report
 from .plain_data import decode
-
-_NOTABLE = 0.02  # the share of rows from which chains must agree that a feature exists
 
 
 class FeatureFit(Fit):
-    """A posterior over latent features, aligned and numbered from the most common down.
+    """A posterior over latent features, aligned and numbered from the most important down.
 
     `idata.posterior` has `loadings`, `frequency` and `n_features`, and those of `offset`,
     `noise_sd` and `alpha` that were learned. A draw that lacks a feature has zeros for it, and a
-    draw's `n_features` also counts the passing ones, of a row or two, that the fit leaves out.
+    draw's `n_features` also counts the minor ones that the fit leaves out. If any draw is of the
+    flexible model, it has `intensity`, `n_factors` and `tails` too.
 
     Examples
     --------
@@ -85,10 +86,12 @@ class FeatureFit(Fit):
             raise ValueError("The draws are of another model: their Z differs in size.")
         every = 1 if keep_assignments else kept_every(loglik.shape[1], len(table.values))
 
+        scored = scored_every(first, loglik.shape[1], every)
+
         def one(*at: int) -> Draw:
             numbers = map_tensors(spec, lambda each: given[each][at]) if others else first
             values = {role: each[at] for role, each in drawn.items()}
-            parts, whole = record(numbers, values, loglik[at], at[1] % every == 0)
+            parts, whole = record(numbers, values, loglik[at], at[1] % every == 0, at[1] % scored == 0)
             return parts, {**{name: each[at] for name, each in extra.items()}, **whole}
 
         chains = [[one(c, i) for i in range(len(each))] for c, each in enumerate(loglik)]
@@ -117,10 +120,50 @@ class FeatureFit(Fit):
         For a column that is not a measurement, it adds to the latent cell behind each value. A
         column of three or more categories has such a column for each level but the rarest.
         """
-        table, names = self.table, tuple(self._measures[0])
-        columns = table.columns if len(names) == len(table.columns) else names
-        plain = replace(table, columns=columns, flat=False, schema=(), dtypes={})
-        return plain.new_rows(self._mean("loadings"))
+        return self._by_measure(self._mean("loadings"))
+
+    @property
+    def importance(self) -> np.ndarray:
+        """(features,): each one's share of a column's variance, on average over the columns.
+
+        If the noise is shared, or the columns are principal components, it is the share of the sum
+        of their variances.
+        """
+        return self._effects.shares[0]
+
+    @property
+    def agreement(self) -> np.ndarray:
+        """(features,): the share of the chains that hold each feature in most of their draws."""
+        return agreement(self._presence)
+
+    @property
+    def intensity(self) -> np.ndarray:
+        """(features,): the standard deviation of each one's strength in its holders, about 1."""
+        if "intensity" not in self._posterior:
+            return np.zeros(self.n_features)
+        return self._mean("intensity")
+
+    @property
+    def n_factors(self) -> int:
+        """The number of continuous factors that nine draws in ten have, at least."""
+        return len(self._factors[0])
+
+    @property
+    def factor_loadings(self) -> Any:
+        """(factors, columns): what a score of 1 adds to a row, after a varimax rotation."""
+        return self._by_measure(self._factors[0])
+
+    @property
+    def factor_scores(self) -> Any:
+        """(rows, factors): the fitted rows' mean scores."""
+        return self.table.per_row(self._factors[1].copy(), range(self.n_factors))
+
+    def summary(self) -> Summary:
+        """The features, what else explains the table, and any fault in the chains."""
+        found = super().summary()
+        faults = int(not self.converged)
+        remarks = *found.remarks[:faults], *self._report.remarks(), *found.remarks[faults:]
+        return replace(found, remarks=remarks)
 
     @property
     def offset(self) -> np.ndarray:
@@ -197,6 +240,31 @@ class FeatureFit(Fit):
         rows = self.idata["states"].attrs.get("rows", len(self.table.values))
         return Predictor(states, rows, self._links)
 
+    @cached_property
+    def _factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """Their mean loadings and scores."""
+        if "factors" not in self.idata.children:
+            return np.zeros((0, len(self._measures[0]))), np.zeros((len(self._probabilities), 0))
+        return self._array("factors/loadings").mean(axis=(0, 1)), self._array("factors/scores")
+
+    @cached_property
+    def _effects(self) -> Effects:
+        kept = self._relation.kept
+        loadings, factors = (x[:, kept] / self._noise for x in (self._mean("loadings"), self._factors[0]))
+        common = self._noise if self.idata["estimate"].attrs.get("one_unit") else None
+        return Effects(loadings, self._mean("frequency"), self.intensity, factors, common)
+
+    @cached_property
+    def _report(self) -> Report:
+        names = [str(self._measures[0][d]) for d in self._relation.kept]
+        return Report(self.idata, self._effects, names, self._noise)
+
+    def _by_measure(self, values: np.ndarray) -> Any:
+        table, names = self.table, tuple(self._measures[0])
+        columns = table.columns if len(names) == len(table.columns) else names
+        plain = replace(table, columns=columns, flat=False, schema=(), dtypes={})
+        return plain.new_rows(values.copy())
+
     def _array(self, path: str) -> np.ndarray:
         return np.asarray(self.idata[path])
 
@@ -235,30 +303,10 @@ class FeatureFit(Fit):
         )
 
     def _summary_table(self) -> pd.DataFrame:
-        held = {"rows": np.sum(self._probabilities > 0.5, axis=0), "share": self._mean("frequency")}
-        parts = pd.DataFrame(held), pd.DataFrame(self._mean("loadings"), columns=self._measures[0])
-        return pd.concat(parts, axis=1).rename_axis("feature")
+        return self._report.table()
 
     def _diagnose(self) -> Convergence:
-        posterior, presence = self._posterior, self._presence
-        names = {"n_features": "the number of features", "alpha": "alpha", "noise_sd": "the noise"}
-        names["link_shape"] = "the scales of the ratings and counts"
-        checked = {"the log-likelihood": self._array("sample_stats/loglik")}
-        checked |= {
-            said: posterior[name].values for name, said in names.items() if name in posterior
-        }
-        if (lasting := presence.min(axis=0) > 0.9).any():
-            checked["the loadings"] = posterior["loadings"].values[:, :, lasting]
-        verdict = check_convergence(checked)
-        disputed = (np.ptp(presence, axis=0) > 0.75) & (self._mean("frequency") > _NOTABLE)
-        if disputed.any() and posterior.sizes["draw"] >= FEWEST_DRAWS:
-            message = (
-                f"The chains found different features ({disputed.sum()} of those shown are missing "
-                "from some): do not interpret single features, though predictions average over "
-                "all the chains."
-            )
-            return verdict._replace(converged=False, message=message)
-        return verdict
+        return self._report.verdict
 
     def _log_density(self, values: np.ndarray) -> np.ndarray:
         return self._predictor.log_density(self._modelled(values))

@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 
 from ...models.core import UnsupportedModelError
+from ...models.features.flexible import FlexibleRV
 from ...models.features.likelihood import LoadingsRV, ScaleRV
 from ...models.features.priors import FeatureMatrixRV, FeatureSticksRV
 from .chain_step import ChainStep
@@ -19,7 +20,7 @@ _LARGE_TRACE = 0.25e9  # bytes a chain, so 1 GB for four
 class FeatureStep(ChainStep):
     """`advise` is whether to log that advice, which `fit_features` has no need of."""
 
-    claims = FeatureMatrixRV, FeatureSticksRV, LoadingsRV, ScaleRV
+    claims = FeatureMatrixRV, FeatureSticksRV, LoadingsRV, ScaleRV, FlexibleRV
     stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"n_features": (np.int64, [])}  # type: ignore[misc]
     advise = True
 
@@ -40,10 +41,13 @@ class FeatureStep(ChainStep):
         super().setup_chain(rng, tune, draws)
         z, self._name = getattr(self.chain.spec, "z", self.chain.spec), self.transforms.keys["z"]
         self._full = int(z.slots) if self.advise and not z.prior.truncated else None
-        if self.advise and (size := int(z.rows) * int(z.slots) * (tune + draws)) > _LARGE_TRACE:
+        flexible, each = getattr(self.chain.spec, "flexible", None), int(z.slots)
+        each += 8 * (each + flexible.slots) if flexible else 0
+        if self.advise and (size := int(z.rows) * each * (tune + draws)) > _LARGE_TRACE:
             _log.warning(
                 f"Unless `var_names` leaves it out, pm.sample will store {size / 1e9:.2f} GB of "
-                f"{self._name!r} a chain. thali.fit_features keeps only what it needs."
+                f"{self._name!r}{' and the scores' * bool(flexible)} a chain. "
+                "thali.fit_features keeps only what it needs."
             )
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:

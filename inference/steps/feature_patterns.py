@@ -6,13 +6,16 @@ from typing import Any
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor import scalar
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.basic import NormalRV
+from pytensor.tensor.random.op import RandomVariable
 
 from ...models.core import UnsupportedModelError
 from ...models.data.table import Table
+from ...models.features.flexible import Flexibility, FlexibleRV
 from ...models.features.laws import LAWS, FeatureMatrix
 from ...models.features.likelihood import LinearGaussianRV, LinkedGaussianRV, LoadingsRV, ScaleRV
 from ...models.features.priors import FeatureMatrixRV
@@ -39,6 +42,7 @@ def linear_gaussian(matcher: GraphMatcher, z: Any) -> FeatureSpec:
     """The pattern of a whole model that `FeatureChain` can sample."""
     model, matrix = matcher.model, feature_matrix(matcher, z)
     x, loadings, terms = find_likelihood(model, z)
+    flexible = _flexible_parts(matcher, x)
     if matrix.prior.keeps_frequencies and tensors(matrix.prior):
         raise UnsupportedModelError(f"the frequencies of {z.name!r} are not its own sticks")
     _, sigma, *shape = matcher.parameters(x)
@@ -49,21 +53,49 @@ def linear_gaussian(matcher: GraphMatcher, z: Any) -> FeatureSpec:
     if parents(model, [mean]) or evaluate(mean).any():
         raise UnsupportedModelError(f"the prior mean of {loadings.name!r} is not zero")
     spread, offset, center, known = _spread(matcher, "loading_ratio", sd), None, 0.0, 0.0
-    for term in terms:
+    for term in (each for each in terms if not _is_flexible(each)):
         whole_row = term.ndim == 1 and term.type.broadcastable <= x.type.broadcastable[1:]
         if whole_row and (found := matcher.take("offset", term, LoadingsRV)):
             center, offset = found[0], _spread(matcher, "offset_ratio", found[1])
         else:
             known = known + term
     data = model.rvs_to_values[x]
-    return FeatureSpec(data, links, matrix, noise, spread, offset, center, known, not sigma.ndim)
+    shared = not any(each.ndim for each in _plain_factors(sigma))
+    return FeatureSpec(data, links, matrix, noise, spread, offset, center, known, shared, flexible)
+
+
+def _flexible_parts(matcher: GraphMatcher, x: Any) -> Flexibility | None:
+    """Take the variables of `Flexibility.declare`, which alone makes them and says how they enter."""
+    parts = [rv for rv in ancestors([x]) if rv.owner and isinstance(rv.owner.op, FlexibleRV)]
+    parts = [rv for rv in parts if rv is rv.owner.outputs[-1]]
+    if not parts:
+        return None
+    flexible = parts[0].owner.op.prior_of_parts
+    if sorted(rv.owner.op.role for rv in parts) != sorted(flexible.roles):
+        raise UnsupportedModelError("some of the flexible model's variables have been replaced")
+    for rv in parts:
+        matcher.require(rv.owner.op.role, rv, FlexibleRV)
+    return flexible
+
+
+def _is_flexible(operand: Any) -> bool:
+    """Whether a term or a factor is one that `Flexibility.declare` made, around its variable."""
+    while operand.owner and not isinstance(operand.owner.op, RandomVariable):
+        if not operand.owner.inputs:
+            return False
+        operand = operand.owner.inputs[0]
+    return bool(operand.owner) and isinstance(operand.owner.op, FlexibleRV)
+
+
+def _plain_factors(sd: Any) -> list[Any]:
+    return [each for each in _operands(sd, scalar.Mul) if not _is_flexible(each)]
 
 
 def _spread(matcher: GraphMatcher, role: str, sd: Any) -> Spread:
     """Take a standard deviation apart into a `Scale` for this role, others' scales, and a rest."""
     scale, rest, taken = None, [], matcher.variables
     shares: list[str] = []
-    for factor in _operands(sd, scalar.Mul):
+    for factor in _plain_factors(sd):
         op = factor.owner and factor.owner.op
         by_slot = isinstance(op, DimShuffle) and op.new_order == (0, "x")
         rv = factor.owner.inputs[0] if by_slot and role == "loading_ratio" else factor
@@ -92,7 +124,8 @@ def find_likelihood(model: pm.Model, z: Any) -> tuple[Any, Any, list[Any]]:
                 if not isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
                     continue
                 left, loadings = map(unwrap, term.owner.inputs)
-                plain = x.ndim == loadings.type.ndim == 2 and all(sigma.type.broadcastable[:-1])
+                by_column = all(all(s.type.broadcastable[:-1]) for s in _plain_factors(sigma))
+                plain = x.ndim == loadings.type.ndim == 2 and by_column
                 if left is z and plain and term.type.broadcastable <= x.type.broadcastable:
                     terms.remove(term)
                     return x, loadings, terms

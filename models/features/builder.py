@@ -13,6 +13,7 @@ from ..data.table import Table, read_table
 from ..memory import require_memory
 from ..options import one_of, whole_number
 from ..spec import Gamma
+from .flexible import Flexibility
 from .laws import LAWS, FeatureMatrix, FeaturePrior
 from .links import Counted, Link, Links, Measured, Ordered
 from .spec import FeatureSpec, ScalePrior, Spread
@@ -35,6 +36,8 @@ def latent_features(
     alpha: Any = None,
     noise_sd: Any = None,
     loading_sd: Any = None,
+    intensity: bool | float = False,
+    factors: bool | int = False,
     columns: Any = None,
     resolution: Any = None,
 ) -> pm.Model:
@@ -59,6 +62,13 @@ def latent_features(
         scales are in the data's units, and may be given for each column. By default the loadings'
         scale is a learned multiple of the noise's: `loading_sd="per-feature"`, or "shared" when
         the noise is.
+    intensity : bool or float
+        Whether a held feature's strength varies from row to row, by an amount that is learned and
+        may be none. A number fixes its standard deviation.
+    factors : bool or int
+        Whether there are continuous factors, whose number is learned and may be none. A number
+        fixes it. `fit_features` has both on by default. Here they are off, because `pm.sample`
+        would store every row's scores at every draw.
     columns : mapping, optional
         From a column's name to "continuous", "count", "ordinal", "category" or "ignore". By
         default the kind comes from the dtype and the values.
@@ -69,7 +79,8 @@ def latent_features(
     -------
     pymc.Model
         With variables `z` (row, slot), `loadings` (slot, column), `offset`, and the learned ones
-        of `alpha`, `noise_sd`, `loading_ratio`, `offset_ratio` and `link_shape`.
+        of `alpha`, `noise_sd`, `loading_ratio`, `offset_ratio` and `link_shape`. `intensity` and
+        `factors` add those of the flexible model.
 
     Examples
     --------
@@ -81,7 +92,7 @@ def latent_features(
     given, table = table, read_table(table, None, columns, resolution)
     if alike := for_shared_noise(table, noise, columns):
         table = read_table(given, None, alike, resolution)
-    options = offset, noise, alpha, noise_sd, loading_sd
+    options = offset, noise, alpha, noise_sd, loading_sd, None, intensity, factors
     return feature_spec(table, prior, max_features, *options).build(table)
 
 
@@ -117,6 +128,8 @@ def feature_spec(
     noise_sd: Any = None,
     loading_sd: Any = None,
     extremes: np.ndarray | None = None,
+    intensity: bool | float = False,
+    factors: bool | int = False,
 ) -> FeatureSpec:
     """The Spec of `latent_features`. `extremes` are the whole table's, if this is a sample."""
     table = table if isinstance(table, Table) else read_table(table)
@@ -178,7 +191,8 @@ def feature_spec(
     x = modelled_cells(table.values, kept, links)
     spread, center = (multiple(), table.center[sources] * measured) if offset else (None, 0.0)
     z = FeatureMatrix(prior, mass, rows, slots)
-    return FeatureSpec(x, links, z, sigma, loadings, spread, center, 0.0, one_noise)
+    flexible = Flexibility.of(intensity, factors, (rows, width), isinstance(loading_sd, str))
+    return FeatureSpec(x, links, z, sigma, loadings, spread, center, 0.0, one_noise, flexible)
 
 
 def modelled_cells(values: np.ndarray, kept: np.ndarray, links: Links | None) -> np.ndarray:

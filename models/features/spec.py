@@ -11,6 +11,7 @@ from ..core import UnknownSizeModel, as_floats
 from ..data.table import Table
 from ..part import Part
 from ..spec import Spec, declare
+from .flexible import Flexibility
 from .laws import FeatureMatrix
 from .likelihood import LinearGaussian, Loadings, Scale, linked_gaussian
 from .links import Links, measures
@@ -43,7 +44,8 @@ class FeatureSpec(Spec):
     """x ~ Normal(mean + offset + z @ loadings, noise), over the table's modelled columns.
 
     The loadings are normal about zero, and the offset, if there is one, about `center`. With
-    `links` that is the law of the latent cells, and `x` is as they encode it.
+    `links` that is the law of the latent cells, and `x` is as they encode it. `flexible` is the
+    prior of what the model may have beyond that.
     """
 
     x: Any
@@ -55,6 +57,7 @@ class FeatureSpec(Spec):
     center: Any = 0.0
     mean: Any = 0.0
     shared_noise: bool = False
+    flexible: Flexibility | None = None
 
     @property
     def scales(self) -> dict[str, ScalePrior]:
@@ -84,16 +87,23 @@ class FeatureSpec(Spec):
                 )
 
             if self.loadings.scale:
-                ratio = self.loadings.scale.declare("loading_ratio", "slot")
-                spread = (ratio[:, None] if ratio.ndim else ratio) * sigma
+                ratio, unit = self.loadings.scale.declare("loading_ratio", "slot"), sigma
+                ratio = ratio[:, None] if ratio.ndim else ratio
             else:
-                spread = as_floats(declare("loading_sd", self.loadings.base))
-            loadings = Loadings("loadings", sigma=spread, dims=("slot", "measure"))
+                ratio, unit = None, as_floats(declare("loading_sd", self.loadings.base))
+            if self.flexible:
+                sizes = len(self.x), self.z.slots, len(names)
+                loadings, added, row_scale = self.flexible.declare(z, ratio, unit, sizes)
+            else:
+                spread = unit if ratio is None else ratio * unit
+                loadings = Loadings("loadings", sigma=spread, dims=("slot", "measure"))
 
             mean = self.mean
             if self.offset and self.offset.scale:
                 spread = self.offset.scale.declare("offset_ratio", "") * sigma
                 mean = Loadings("offset", self.center, spread, dims="measure")
+            if self.flexible:
+                mean, sigma = mean + added, sigma * row_scale
             seen: dict[str, Any] = {"observed": pt.constant(self.x), "dims": ("row", "measure")}
             if self.links:
                 size = self.links.size

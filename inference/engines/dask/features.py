@@ -25,6 +25,7 @@ from ...features.records import record
 from ...features.state import new_state
 from ...numerics.pinning import pin
 from ...numerics.streams import draw_seed
+from ...results.notes import Note
 from .feature_shards import (
     MOVES,
     FeatureReply,
@@ -38,6 +39,10 @@ from .shards import Shards
 
 CHECKPOINT = 50  # sweeps between the driver's copies of Z
 _SEARCHES = 3  # the most: of the sample, and then with the rows that it left unexplained
+PLAIN_OVER_SHARDS = Note(
+    "A Dask collection is fitted by the plain model, with no factors and no varying intensity.",
+    "model",
+)
 
 
 def refuse_over_shards(spec: FeatureSpec, sampler: str, keep_assignments: bool) -> None:
@@ -47,6 +52,12 @@ def refuse_over_shards(spec: FeatureSpec, sampler: str, keep_assignments: bool) 
         raise ValueError(
             "keep_assignments cannot go with a Dask collection, whose Z stays on the workers. "
             "Use the fit's probabilities."
+        )
+    if spec.flexible:
+        name = "factors" if spec.flexible.intensity == 0 else "intensity"
+        raise ValueError(
+            f"{name} cannot go with a Dask collection, which is fitted by the plain model. Leave "
+            "it out, or fit a sample of the rows here."
         )
     if sampler not in ("auto", "uncollapsed"):
         raise ValueError(f'sampler={sampler!r} {inexact}. Use "auto" or "uncollapsed".')

@@ -121,7 +121,7 @@ def draw_scales(
                 value, power = scales.values[s], number[s] + scales.tail[s]
                 bounds, squares = (scales.lower[s], scales.upper[s]), total[s] * value**2
                 if not greedy:
-                    scales.values[s] = _draw_scale(value, power, squares, bounds, rng)
+                    scales.values[s] = draw_scale(value, power, squares, bounds, rng)
                 elif number[s]:
                     scales.values[s] = min(max(math.sqrt(squares / power), bounds[0]), bounds[1])
         apply_scales(scales, noise, spread)
@@ -132,7 +132,7 @@ def draw_scales(
 
 
 @lean
-def _draw_scale(
+def draw_scale(
     value: float,
     power: float,
     squares: float,

@@ -9,6 +9,8 @@ from scipy.special import ndtri
 
 from ....models.features.likelihood import scale_quantile
 from ....models.features.links import Links
+from ..flexible.rows import RowModel, uniforms
+from ..links.cells import CellIntervals
 from ..links.edges import Intervals
 from .patterns import Buffet, by_effect
 from .sums import integrate_rows
@@ -17,14 +19,20 @@ from .sums import integrate_rows
 _TAILS = np.r_[1, 0.6, 0.3, 0.1 * 0.25 ** np.arange(9)]
 _FAR_TAILS = 10.0 ** np.arange(-8, -15, -2)  # for those priors that reach so far
 _MOST_OWN = 12
+_OWN_EFFORT = 10  # how much oftener than their chance a flexible draw sums a row's own features
+_FLEXIBLE_COST = 5  # a flexible draw's score is about as dear as this many plain features
 _NODES = 8  # of the noise, in each draw, for the mean of a count or of a censored cell
 
 
 class Integral(NamedTuple):
-    """Rows under one draw: log densities, each slot's probability, and a draw of the slots."""
+    """Rows under one draw: log densities, each slot's probability, and the scores' means.
+
+    `pattern` and `variance` are a draw of the scores, and of the cells' variances about them.
+    """
 
     log_density: np.ndarray
     probability: np.ndarray
+    scores: np.ndarray
     pattern: np.ndarray
     variance: np.ndarray
 
@@ -43,6 +51,11 @@ class KeptDraw(NamedTuple):
     a, b, new_rate, left_out_rate : float
         The prior of another row's features.
     link_shape : (shape,)
+    tails : float
+        Zero in a draw of the plain model, which needs none of the rest.
+    intensity, factor_loadings : (slot,) and (factor, column)
+    scores, row_weights : (slot + factor, row) and (row,)
+        The fitted rows' strengths and then their factors' scores, and their weights.
     """
 
     loadings: np.ndarray
@@ -59,6 +72,22 @@ class KeptDraw(NamedTuple):
     new_rate: float
     left_out_rate: float
     link_shape: np.ndarray
+    tails: float = 0.0
+    intensity: Any = None
+    factor_loadings: Any = None
+    scores: Any = None
+    row_weights: Any = None
+
+    def means(self, scores: np.ndarray) -> np.ndarray:
+        """(row, column), from (row, slot), or in a flexible draw from (row, slot + factor)."""
+        loadings = np.r_[self.loadings, self.factor_loadings] if self.tails else self.loadings
+        return scores @ loadings + self.offset
+
+    def fitted(self, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Some of the fitted rows' scores, and their cells' variances."""
+        if self.tails:
+            return self.scores[:, which].T, self.noise_sd**2 / self.row_weights[which, None]
+        return self.held(which), np.broadcast_to(self.noise_sd**2, (len(which), len(self.offset)))
 
     def held(self, which: np.ndarray) -> np.ndarray:
         """(row, slot): Z, for some of the fitted rows."""
@@ -90,8 +119,13 @@ class KeptDraw(NamedTuple):
         with np.errstate(divide="ignore"):
             log_odds = np.log(np.where(others > 0, others + self.a, 0) / (rows - others + self.b))
         variances, log_weights = self._levels(rate, rng)
+        cells = x.cells(self.link_shape) if isinstance(x, Intervals) else x
+        if self.tails:
+            odds = np.where(held, log_odds[1], log_odds[0])
+            added = variances - self.noise_sd**2
+            return self._integrate_flexible(cells, order, odds, added, log_weights, keys, rng)
         density, probability, pattern, level = integrate_rows(
-            x.cells(self.link_shape) if isinstance(x, Intervals) else x,
+            cells,
             self.offset,
             np.ascontiguousarray(held),
             Buffet(self.loadings[order], variances, log_weights, np.ascontiguousarray(log_odds)),
@@ -100,7 +134,44 @@ class KeptDraw(NamedTuple):
         )
         by_slot = np.zeros((2, len(keys), len(self.counts)))
         by_slot[0][:, order], by_slot[1][:, order] = probability, pattern
-        return Integral(density, by_slot[0], by_slot[1], variances[level])
+        return Integral(density, by_slot[0], by_slot[0], by_slot[1], variances[level])
+
+    def _integrate_flexible(
+        self,
+        cells: np.ndarray | CellIntervals,
+        order: np.ndarray,
+        log_odds: np.ndarray,
+        added: np.ndarray,
+        log_weights: np.ndarray,
+        keys: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Integral:
+        """Of the levels that a row's own features add, at most one is summed, and weighted up.
+
+        The tails of the noise already allow for odd rows, so those levels add little.
+        """
+        factors = np.flatnonzero(self.factor_loadings.any(axis=1))
+        places, rows = np.r_[order, len(self.counts) + factors], self.scores.shape[1]
+        model = RowModel(
+            *(np.r_[self.loadings[order], self.factor_loadings[factors]], self.offset),
+            *(self.noise_sd, self.intensity[order], self.counts[order] / (rows + 1), self.tails),
+            added[0],
+        )
+        keys = keys + rng.integers(2**62)
+        sums, own = model.integrate(cells, log_odds, keys), np.exp(log_weights[1:])
+        density, extra = sums.log_density + log_weights[0], np.zeros((len(keys), 1))
+        if rng.random() < (chance := min(_OWN_EFFORT * own.sum(), 1)):
+            level = 1 + rng.choice(len(own), p=own / own.sum())
+            other = model._replace(extra=added[level]).integrate(cells, log_odds, keys + 1)
+            more = other.log_density + np.log(own.sum() / chance)
+            density = np.logaddexp(density, more)
+            share = np.exp(more - density)[:, None]
+            taken = share > uniforms(keys + 2, 1)
+            sums, extra = sums.mixed(other, share, taken), taken * added[level]
+        by_slot = np.zeros((3, len(keys), len(self.scores)))
+        by_slot[0][:, order] = sums.probability
+        by_slot[1][:, places], by_slot[2][:, places] = sums.mean_scores, sums.scores
+        return Integral(density, *by_slot, self.noise_sd**2 / sums.weights[:, None] + extra)  # type: ignore[call-arg]
 
     def _levels(self, rate: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Noise variances and their log probabilities, for no feature of a row's own and for some.
@@ -129,8 +200,13 @@ class KeptDraw(NamedTuple):
         chance = np.where(self.counts > 0, (self.counts + self.a) / (rows + self.a + self.b), 0)
         owners = np.repeat(np.arange(n), rng.poisson(self.new_rate, n))
         added = np.bincount(owners, self.ratios(rng.random(len(owners))) ** 2, n)
-        sd = np.sqrt(self.noise_sd**2 + added[:, None] * self.own_sd**2)
-        return rng.normal(self.offset + (rng.random((n, len(chance))) < chance) @ self.loadings, sd)
+        scores, variances = rng.random((n, len(chance))) < chance, np.ones((n, 1))
+        if self.tails:
+            variances = 1 / rng.gamma(0.5 / self.tails, 2 * self.tails, (n, 1))
+            factors = rng.normal(0, np.sqrt(variances), (n, len(self.factor_loadings)))
+            scores = np.c_[scores * rng.normal(1, self.intensity, scores.shape), factors]
+        sd = np.sqrt(variances * self.noise_sd**2 + added[:, None] * self.own_sd**2)
+        return rng.normal(self.means(scores), sd)
 
 
 def _keys(x: np.ndarray) -> np.ndarray:
@@ -154,13 +230,13 @@ class Predictor:
     @cached_property
     def states(self) -> list[KeptDraw]:
         places = np.ndindex(self.arrays["a"].shape)
-        return [
-            KeptDraw(*(self.arrays[name][place] for name in KeptDraw._fields)) for place in places
-        ]
+        names = [name for name in KeptDraw._fields if name in self.arrays]
+        return [KeptDraw(**{name: self.arrays[name][at] for name in names}) for at in places]
 
     def _some(self, most: int = 200) -> list[KeptDraw]:
         """Evenly spaced draws, fewer where the features are many and each draw is dear."""
-        size = self.arrays["counts"].shape[2]
+        size = self.arrays["scores" if "scores" in self.arrays else "counts"].shape[2]
+        size *= _FLEXIBLE_COST if "scores" in self.arrays else 1
         number = min(len(self.states), int(np.clip(4e5 / size**2, most // 5, most)))
         return [self.states[i] for i in np.linspace(0, len(self.states) - 1, number).astype(int)]
 
@@ -210,13 +286,12 @@ class Predictor:
             return self._linked_mean(self.links, x, which, wanted)
         total, draws = np.zeros(x.shape), 0
         if which is None:
-            held = ((state, integral.probability) for state, integral in self._integrals(x))
+            pairs = ((state, integral.scores) for state, integral in self._integrals(x))
         else:
-            held = (
-                (state, state.held(which)) for state in self.states[:: -(-len(self.states) // 400)]
-            )
-        for state, z in held:
-            total += z @ state.loadings + state.offset
+            states = self.states[:: -(-len(self.states) // 400)]
+            pairs = ((state, state.fitted(which)[0]) for state in states)
+        for state, scores in pairs:
+            total += state.means(scores)
             draws += 1
         return total / draws
 
@@ -226,19 +301,21 @@ class Predictor:
         """A link is not linear, so a new row's pattern is drawn, where it could be averaged."""
         states = self._some()
         if which is None:
-            patterns = (integral.pattern for _, integral in self._integrals(x))
+            drawn = ((each.pattern, each.variance) for _, each in self._integrals(x))
         else:
-            patterns = (state.held(which) for state in states)
+            if "scores" in self.arrays:  # whose fitted rows cost little, and vary much
+                states = self.states[:: -(-len(self.states) // 200)]
+            drawn = (state.fitted(which) for state in states)
         # Each draw has a node in every stratum, and together they cover each stratum evenly.
         within = (np.random.default_rng(0).permutation(len(states)) + 0.5) / len(states)
         nodes = ndtri((within[:, None] + np.arange(_NODES)) / _NODES)
         rows, totals = [*map(np.flatnonzero, wanted.T)], [0.0] * len(links.each)
-        for state, z, own_nodes in zip(states, patterns, nodes, strict=True):
-            mean, sd = z @ state.loadings + state.offset, state.noise_sd
+        for state, (scores, variance), own_nodes in zip(states, drawn, nodes, strict=True):
+            mean = state.means(scores)
+            sd = np.sqrt(variance) if state.tails else np.broadcast_to(state.noise_sd, mean.shape)
             for j, (link, own, part) in enumerate(links):
-                totals[j] += link.expect(
-                    mean[rows[j], own], sd[own], state.link_shape[part], own_nodes
-                )
+                cells = rows[j], own
+                totals[j] += link.expect(mean[cells], sd[cells], state.link_shape[part], own_nodes)
         result = np.zeros(wanted.shape)
         for j, link in enumerate(links.each):
             result[rows[j], j] = link.estimate(np.divide(totals[j], len(states)))
@@ -259,10 +336,10 @@ class Predictor:
         for start, state in enumerate(states[i] for i in chosen):
             if which is None:
                 keys = rng.integers(2**62, size=len(x))
-                _, _, z, variance = state.integrate(cells, self.rows, keys, rng)
+                *_, scores, variance = state.integrate(cells, self.rows, keys, rng)
             else:
-                z, variance = state.held(which), np.broadcast_to(state.noise_sd**2, x.shape)
-            share, mean = result[start :: len(chosen)], z @ state.loadings + state.offset
+                scores, variance = state.fitted(which)
+            share, mean = result[start :: len(chosen)], state.means(scores)
             if self.links:
                 latent = rng.normal(mean, np.sqrt(variance), (len(share), *x.shape))
                 share[:] = self.record(latent, state, rng, codes=False)[:, gaps]

@@ -6,11 +6,14 @@ there to a mode, and keeps that if it scores higher: first by climbing, which is
 rows are in doubt, by the mode's mass.
 """
 
+import math
 from collections.abc import Iterator
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
+from ...chain import checkpoint
 from ...numerics.streams import Stream
 from ..moves.plan import CLIMB
 from ..sampler import FeatureSampler
@@ -18,42 +21,62 @@ from ..state import new_state
 from . import proposals
 from .modes import Climber, Mode, Relaxer
 
-_SAMPLES = 4000, 40_000  # rows, on the way to all of them
+SAMPLE_ROWS = 4000
+_SAMPLES = SAMPLE_ROWS, 40_000  # rows, on the way to all of them
 _WORST = 1000  # rows, among which a rare feature is sought
 _WORK = 6e10  # rows x columns x features, summed over sweeps: about ten seconds
 _DOUBT = 0.2  # nats a row by which a mode's mass may exceed the posterior of its best Z
 
 
-def search(sampler: FeatureSampler, rng: np.random.Generator, stream: Stream) -> None:
-    """Move the sampler's state to the best mode that can be found from it."""
+class Limits(NamedTuple):
+    """Where a stage of the search stops: at this much work, or with more than so many features."""
+
+    work: float = _WORK
+    features: float = math.inf
+
+
+def search(
+    sampler: FeatureSampler, rng: np.random.Generator, stream: Stream, limits: Limits | None = None
+) -> bool:
+    """Move the sampler's state to the best mode that can be found from it.
+
+    Given `limits`, it gives up as soon as it reaches one, and then returns False.
+    """
     length = len(sampler.state.x)
     order = rng.permutation(length)
     sizes = [*(size for size in _SAMPLES if size < length), length]
     samples = [np.sort(order[:size]) for size in sizes]
     climber = Climber(_of_rows(sampler, samples[0]), rng, stream)
-    best = _explore(climber, climber.current(), patience=10)
-    climber, best = _weigh(climber, best, patience=4)
+    best = _explore(climber, climber.current(), 10, limits or Limits())
+    if not (limits and _is_past(limits, climber, best)):
+        climber, best = _weigh(climber, best, 4, limits or Limits())
+    ended = not (limits and _is_past(limits, climber, best))
     for rows in samples[1:]:
         climber = type(climber)(_of_rows(sampler, rows), rng, stream)
         best = _extend(climber, best)
         if len(rows) <= _SAMPLES[-1]:
-            climber, best = _weigh(climber, best, patience=1)
+            climber, best = _weigh(climber, best, 1, Limits())
     Climber(sampler, rng, stream).install(best)
+    return ended
 
 
-def _weigh(climber: Climber, best: Mode, patience: int) -> tuple[Climber, Mode]:
+def _is_past(limits: Limits, climber: Climber, best: Mode) -> bool:
+    return climber.work > limits.work or best.z.shape[1] > limits.features
+
+
+def _weigh(climber: Climber, best: Mode, patience: int, limits: Limits) -> tuple[Climber, Mode]:
     """Go on by mass, if rows are in doubt or a feature is found that climbing is blind to."""
     if isinstance(climber, Relaxer):
-        return climber, _explore(climber, best, patience)
+        return climber, _explore(climber, best, patience, limits)
     relaxer = Relaxer(climber.sampler, climber.rng, climber.stream)
     relaxed = relaxer.settle(best.z, best.values)
     if relaxed.score > best.score + _DOUBT * len(best.z) + relaxer.real_gain:
-        return relaxer, _explore(relaxer, relaxed, patience)
+        return relaxer, _explore(relaxer, relaxed, patience, limits)
     view = _view(relaxer.sampler, relaxed)
     for _ in range(3 if view.room else 0):
         born = relaxer.settle(proposals.birth(view, relaxer.rng), relaxed.values, relaxed.score)
         if born.score > relaxed.score + relaxer.real_gain:
-            return relaxer, _explore(relaxer, born, patience)
+            return relaxer, _explore(relaxer, born, patience, limits)
     return climber, best
 
 
@@ -71,7 +94,7 @@ def _of_rows(sampler: FeatureSampler, rows: np.ndarray) -> FeatureSampler:
     return result
 
 
-def _explore(climber: Climber, best: Mode, patience: int) -> Mode:
+def _explore(climber: Climber, best: Mode, patience: int, limits: Limits) -> Mode:
     """Try proposals until a good many in a row have failed: `patience` for each feature."""
     capacity, failures, unmix_at = climber.state.z.shape[1], 0, 6
     while True:
@@ -79,8 +102,9 @@ def _explore(climber: Climber, best: Mode, patience: int) -> Mode:
         unmix_first = (size := best.z.shape[1]) >= unmix_at
         unmix_at = size + 1 + size // 8 if unmix_first else unmix_at
         for z in _candidates(_view(climber.sampler, best), unmix_first, climber.rng):
-            if failures > patience * (3 + size) or climber.work > _WORK:
+            if failures > patience * (3 + size) or _is_past(limits, climber, best):
                 return best
+            checkpoint()
             failures += 1
             if z is not None and z.shape[1] <= capacity:
                 mode = climber.settle(z, best.values, best.score)

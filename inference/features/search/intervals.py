@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...chain import checkpoint
 from ...numerics.jit import kernel
 from ...numerics.streams import Stream
 from .. import draw
@@ -10,14 +11,16 @@ from ..links.intervals import IntervalSampler
 from ..moves.scales import Scales, draw_scales
 from ..sampler import FeatureSampler
 from ..state import FeatureState
-from .explore import search
+from .explore import Limits, search
 
 _SETTLING = 40  # draws, in which the shapes follow the features that have been found
 _NOISE = 0.05, 3.0  # the bounds on a rating's noise, while it stands in for the scale of its gaps
 _LEAST_INFORMATION = 0.3  # the share of an exact column's that a step of the noise allows for
 
 
-def search_intervals(sampler: IntervalSampler, rng: np.random.Generator, stream: Stream) -> None:
+def search_intervals(
+    sampler: IntervalSampler, rng: np.random.Generator, stream: Stream, limits: Limits | None = None
+) -> bool:
     """Search under fixed shapes. If there are any, let them settle, and search again."""
     state, columns, link = sampler.state, sampler.columns, sampler.link
     ratings = columns.ordered & columns.learns_noise & sampler.cells.shaped
@@ -29,16 +32,20 @@ def search_intervals(sampler: IntervalSampler, rng: np.random.Generator, stream:
         sampler.shape[:] = link.links.guess_shape(link.x)
     for again in range(2 if len(sampler.shape) else 1):
         for _ in range(_SETTLING * again):
+            checkpoint()
             sampler.draw(rng, stream)
         sampler.recount()
         fixed, stretch = values[own], np.ones(len(ratings))
         fitter = Fitter(state, scales, sampler.moves, sampler.prior, sampler.threads)
         fitter.cells = sampler.cells
-        search(fitter, rng, stream)
+        ended = search(fitter, rng, stream, limits)
         stretch[ratings], values[own] = fixed / values[own], fixed
         state.loadings[:] *= stretch
         sampler.shape += np.log(stretch)[columns.owner]
         sampler.recount()
+        if not ended:
+            break
+    return ended
 
 
 class Fitter(FeatureSampler):
@@ -64,6 +71,7 @@ class Fitter(FeatureSampler):
         if self._fresh:  # the loadings are another Z's
             draw.draw_parameters(self._state, self._scales, True, stream)
         for _ in range(3 if self._fresh else 1):
+            checkpoint()
             _, mean, variance = latent_errors(state, self.cells)
             inverse_ratios = (state.noise / state.spread[slots]).T
             precision = _precisions(design, 1 - variance, inverse_ratios**2)

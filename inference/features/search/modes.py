@@ -71,11 +71,7 @@ class Climber:
         state.loadings[:size], state.loadings[-1] = mode.loadings[:-1], mode.loadings[-1]
         self.sampler.scales.values[:] = mode.values
         self.sampler.recount()
-        prior, rows = self.sampler.prior.numbers, len(state.x)
-        if prior.keeps_frequencies:
-            gaps = self.rng.exponential(1 / prior.alpha, len(prior.log_frequency) - size)
-            prior.log_frequency[:size] = np.log(np.maximum(state.counts[:size], 1) / (rows + 1))
-            prior.log_frequency[size:] = -math.log(rows + 1) - np.cumsum(gaps)
+        self.sampler.prior.follow(state.counts[:size], self.rng)
 
     def _improve(self, rival: float) -> float:
         """Alternate between the best loadings and the best rows."""
@@ -102,6 +98,7 @@ class Climber:
         log_likelihood = -math.inf
         # Twice, and on while the noise falls by leaps, as after a very long feature's birth.
         for _ in range(_FITS):
+            checkpoint()
             previous = log_likelihood
             log_likelihood, rest = sampler.draw_parameters(True, self.stream)
             if not log_likelihood - previous > 0.1 * len(state.x):

@@ -61,17 +61,17 @@ def _divide(left: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     for _ in range(rng.integers(2, 10)):
         along = left @ (along @ left)
         along /= np.linalg.norm(along) + 1e-300
-    return _minority(along)
+    return minority(along)
 
 
-def _minority(along: np.ndarray) -> np.ndarray:
+def minority(along: np.ndarray) -> np.ndarray:
     """The smaller part, when centred values are cut where that leaves the least variance."""
     order = np.argsort(along)
     sizes = np.arange(1, len(along))
     cut = np.argmax(np.cumsum(along[order])[:-1] ** 2 / (sizes * sizes[::-1])) + 1
-    minority = np.zeros(len(along), bool)
-    minority[order[:cut] if 2 * cut < len(along) else order[cut:]] = True
-    return minority
+    held = np.zeros(len(along), bool)
+    held[order[:cut] if 2 * cut < len(along) else order[cut:]] = True
+    return held
 
 
 def birth(view: View, rng: np.random.Generator) -> np.ndarray:
@@ -179,11 +179,11 @@ def unmix_group(view: View, group: list[int], rng: np.random.Generator) -> np.nd
     rank = min(rank, view.room + len(group))
     if rank < 2:
         return None
-    sources = _independent(left[:, :rank] * rows**0.5, rng)
-    return np.column_stack([np.delete(view.z, group, axis=1), *map(_minority, sources.T)])
+    sources = independent(left[:, :rank] * rows**0.5, rng)
+    return np.column_stack([np.delete(view.z, group, axis=1), *map(minority, sources.T)])
 
 
-def _independent(white: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def independent(white: np.ndarray, rng: np.random.Generator, steps: int = 0) -> np.ndarray:
     """Rotate uncorrelated columns to be as far from normal as can be, by Hyvärinen's FastICA.
 
     The distance is his approximation of negentropy by the means of s·exp(−s²/2) and exp(−s²/2).
@@ -191,7 +191,7 @@ def _independent(white: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """
     rotation = np.zeros((white.shape[1],) * 2)
     step = white.T @ rng.standard_normal(white.shape)
-    for _ in range(rng.choice([25, 25, 25, 150])):
+    for _ in range(steps or rng.choice([25, 25, 25, 150])):
         checkpoint()
         u, _, vt = np.linalg.svd(step)
         rotation, before = u @ vt, rotation

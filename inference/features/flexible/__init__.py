@@ -1,0 +1,1 @@
+"""The sampler of the flexible model: features of varying strength, beside continuous factors."""

@@ -1,0 +1,461 @@
+"""One draw of the flexible model, and the jump between it and the plain one."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....models.features.flexible import BLEND_SD, Flexibility
+from ....models.features.likelihood import scale_quantile
+from ...draws import Arrays
+from ...numerics.streams import Stream
+from ..links.intervals import IntervalSampler
+from ..sampler import FeatureSampler
+from .blends import Blends
+from .cells import Noise, draw_cells, judge_cells
+from .factors import Factors, draw_tails, draw_weights, log_t_kernel
+from .loadings import Regression
+from .shears import Product, shear_factor, stretch_feature
+from .steps import accept_single, draw_each_scale
+from .strengths import Strengths, draw_strengths
+
+_STRETCHES = 0.25  # the share of draws in which the columns of intervals are stretched
+
+
+class FlexibleMoves(NamedTuple):
+    """How often a draw makes each move. The loadings, weights and scales are always drawn.
+
+    Attributes
+    ----------
+    strengths, shapes : bool
+        Whether Z is swept, with the strengths and intensities; and the links' shapes are moved.
+    factors : float
+        The chance of offering a factor's birth or death.
+    births, shears : int
+        The features of one row that are offered birth or death, and the scores that are sheared.
+    """
+
+    strengths: bool = True
+    shapes: bool = True
+    factors: float = 0.5
+    births: int = 1
+    shears: int = 6
+
+
+class FlexibleSampler:
+    """The flexible parts, beside a `plain` sampler that holds Z, its loadings and their scales.
+
+    While `tails` is zero the parts are absent and the plain sampler draws. Otherwise this one does,
+    and the plain one's sums are out of date.
+
+    Attributes
+    ----------
+    weights, log_scales : (N,) and (D,)
+    intensity : (slots,)
+    strengths : dict
+        From each occupied slot to its (N,) strengths.
+    factor_ratios, factor_loadings, factor_scores : (M,), (M, D) and (M, N)
+        The factors that are present.
+    blends : (M, K)
+        Integrated out while features and factors come and go, and then drawn afresh.
+    """
+
+    def __init__(self, plain: FeatureSampler, prior: Flexibility) -> None:
+        self.plain, self.prior, self.moves = plain, prior, FlexibleMoves()
+        self.state, self.scales = plain.state, plain.scales
+        self._gaps = np.nonzero(~self.state.seen)
+        self.clear()
+        if prior.tails.chance == 1:  # where the PyMC model starts
+            self.tails, size = 2 * prior.tails.lower, prior.factors or 0
+            self.factor_ratios = np.full(size, 2 * prior.least_ratio)
+            self.factor_loadings = np.zeros((size, len(self.log_scales)))
+            self.factor_scores = np.zeros((size, len(self.weights)))
+            self.blends = np.empty((size, 0))
+
+    def clear(self) -> None:
+        """Become the plain model."""
+        (rows, slots), columns = self.state.z.shape, len(self.state.noise)
+        self.tails, self.weights, self.log_scales = 0.0, np.ones(rows), np.zeros(columns)
+        self.intensity = np.full(slots, self.prior.fixed_intensity)
+        self.strengths: dict[int, np.ndarray] = {}
+        self.factor_ratios, self.factor_loadings = np.empty(0), np.empty((0, columns))
+        self.factor_scores, self.has_cells = np.empty((0, rows)), False
+        self.blends = np.empty((0, 0))
+
+    def read(self, values: Arrays) -> None:
+        """Take the PyMC model's values. The plain sampler must have taken its own."""
+        self.clear()
+        self.tails = float(values["tails"])
+        if not self.tails:
+            return
+        self.weights, self.log_scales = values["row_weights"] + 0, values["log_column_scale"] + 0
+        self.intensity += values["intensity"]
+        z = self.state.z
+        self.strengths = {k: z[:, k] + values["deviations"][:, k] for k in np.flatnonzero(z.any(0))}
+        if self.prior.slots:
+            used = values["factor_ratio"] > 0
+            self.factor_ratios = values["factor_ratio"][used]
+            self.factor_loadings = values["factor_loadings"][used]
+            self.factor_scores = np.ascontiguousarray(values["factor_scores"].T[used])
+            self.blends = values["blends"][used][:, z.any(axis=0)]
+
+    def write(self, of_rows: bool = True) -> Arrays:
+        """New arrays for `read`, or those that are not `of_rows`. Factors fill the first slots."""
+        (rows, slots), size = self.state.z.shape, len(self.factor_ratios)
+        values = {
+            "tails": np.array(self.tails),
+            "log_column_scale": self.log_scales.copy(),
+            "intensity": self.intensity - self.prior.fixed_intensity,
+        }
+        if spare := self.prior.slots:
+            values["factor_ratio"] = np.zeros(spare)
+            values["factor_loadings"] = np.zeros((spare, len(self.log_scales)))
+            values["blends"] = np.zeros((spare, slots))
+            if size:
+                values["blends"][:size, sorted(self.strengths)] = self.blends
+            values["factor_ratio"][:size] = self.factor_ratios
+            values["factor_loadings"][:size] = self.factor_loadings
+        if of_rows:
+            values["row_weights"], values["deviations"] = self.weights + 0, np.zeros((rows, slots))
+            for k, strengths in self.strengths.items():
+                values["deviations"][:, k] = strengths - self.state.z[:, k]
+            if spare:
+                values["factor_scores"] = np.zeros((rows, spare))
+                values["factor_scores"][:, :size] = self.factor_scores.T
+        return values
+
+    @property
+    def slots(self) -> np.ndarray:
+        return self.state.counts[:-1].nonzero()[0]
+
+    @property
+    def scores(self) -> np.ndarray:
+        """(K + M + 1, N): the strengths, the factors' scores, and ones for the offset."""
+        ones = np.ones(len(self.weights))
+        return np.vstack([*(self.strengths[k] for k in self.slots), self.factor_scores, ones])
+
+    @property
+    def loadings(self) -> np.ndarray:
+        """(K + M + 1, D): those of the `scores`."""
+        plain = self.state.loadings
+        return np.vstack([plain[self.slots], self.factor_loadings, plain[-1]])
+
+    def put(self, scores: np.ndarray, loadings: np.ndarray) -> None:
+        slots = self.slots
+        self.strengths = dict(zip(slots, scores, strict=False))
+        self.state.loadings[slots], self.state.loadings[-1] = loadings[: len(slots)], loadings[-1]
+        self.factor_scores, self.factor_loadings = (x[len(slots) : -1] for x in (scores, loadings))
+
+    def _unit(self, slot: int) -> np.ndarray:
+        """(D,): the prior standard deviation of a slot's loadings, before its ratio."""
+        scales = self.scales
+        return scales.spread_base[slot] * scales.values[scales.of_column] ** scales.tied[slot]
+
+    @property
+    def _ratios(self) -> np.ndarray:
+        return np.append(self.scales.values[self.scales.of_slot[self.slots]], self.factor_ratios)
+
+    @property
+    def profile(self) -> np.ndarray:
+        """(D,): the prior standard deviation of any loadings, before their ratio."""
+        return self._unit(0) * np.exp(self.log_scales)
+
+    @property
+    def _offset_sd(self) -> np.ndarray:
+        return self._unit(-1) * self.scales.values[self.scales.of_slot[-1]]
+
+    def draw(self, rng: np.random.Generator, stream: Stream) -> float:
+        """Make the moves, and return the log-likelihood given the scores and the weights.
+
+        All but the last two condition on the latent cells and the gaps.
+        """
+        if not self.has_cells:
+            self._draw_cells(self.scores.T @ self.loadings, rng, stream)
+        white = self.state.x / self.state.noise
+        self._draw_scores(white, rng, stream)
+        for _ in range(self.moves.births):
+            self._offer_single(rng, stream)
+        scores = self.scores
+        loadings = self.draw_loadings(white, scores, rng)
+        self._shear(scores, loadings, rng, stream)
+        self.put(scores, loadings)
+        means = scores.T @ loadings
+        errors = self.weights @ (self.state.x - means) ** 2
+        self.draw_scales(errors, rng, stream)
+        self.plain.prior.draw(self.state.counts, rng, stream)
+        if isinstance(self.plain, IntervalSampler):
+            log_likelihood = self._move_shapes(self.plain, means, rng)
+        else:
+            log_likelihood = self._log_likelihood(errors, means)
+        self._draw_cells(means, rng, stream)
+        self.draw_empty_slots(rng)
+        return log_likelihood
+
+    def _draw_scores(self, white: np.ndarray, rng: np.random.Generator, stream: Stream) -> None:
+        """With the factors' scores integrated out: the features, the weights and the factors."""
+        state, slots = self.state, self.slots
+        loadings, left = state.loadings[slots] / state.noise, white - state.loadings[-1] / state.noise
+        factors = Factors(self.factor_loadings / state.noise)
+        if len(slots):
+            values = np.array([self.strengths[k] for k in slots])
+            if self.moves.strengths:
+                pulls = factors.solve(loadings)
+                self._sweep(values, pulls @ left.T, pulls @ loadings.T, stream)
+            left -= values.T @ loadings
+        if self.prior.factors is None and self.prior.slots and rng.random() < self.moves.factors:
+            factors = self._offer_factor(factors, left, rng)
+        read, columns = factors.reader @ left.T, left.shape[1]
+        squares = np.maximum(np.vecdot(left, left) - np.einsum("mn,mn->n", read, read), 0)
+        self.tails = draw_tails(self.tails, squares, columns, self.prior.tails, rng)
+        self.weights = draw_weights(self.tails, squares, columns, rng)
+        read += rng.standard_normal(read.shape) * self.weights**-0.5
+        self.factor_scores = factors.root.T @ read
+
+    def _sweep(self, values: np.ndarray, pulls: np.ndarray, gram: np.ndarray, stream: Stream) -> None:
+        state, slots = self.state, self.slots
+        held = np.ascontiguousarray(state.z.T[slots])
+        counts, intensity = state.counts[slots], self.intensity[slots]
+        features = Strengths(
+            held, values, counts, slots, intensity, pulls, gram, self.weights
+        )
+        draw_strengths(features, self.plain.prior.numbers, self.prior.strength_sd, stream)
+        state.z[:, slots], state.counts[slots], self.intensity[slots] = held.T, counts, intensity
+        self.strengths = dict(zip(slots, values, strict=True))
+
+    def _offer_factor(self, factors: Factors, left: np.ndarray, rng: np.random.Generator) -> Factors:
+        """A birth from the prior, or a death. With M others in F slots, each filled with chance p,
+        a birth's ratio is that of the likelihoods times p (F − M) / ((1 − p)(M + 1))."""
+        law, size, death = self.prior.factor_ratio, len(self.factor_ratios), rng.random() < 0.5
+        if size == (0 if death else self.prior.slots):
+            return factors
+        if death:
+            kept = np.arange(size) != rng.integers(size)
+            ratios, loadings = self.factor_ratios[kept], factors.loadings[kept]
+            others, new = Factors(loadings), factors.loadings[~kept][0]
+        else:
+            ratios = np.append(self.factor_ratios, scale_quantile(rng.random(), *law[1:]))
+            center = rng.normal(0, BLEND_SD, len(self.slots)) @ self.state.loadings[self.slots]
+            others, new = factors, rng.normal(center, ratios[-1] * self.profile) / self.state.noise
+            loadings = np.vstack([factors.loadings, new])
+        size -= death
+        odds = law.chance / (1 - law.chance) * (self.prior.slots - size) / (size + 1)
+        log_ratio = math.log(odds) + others.gain(new, left, self.weights)
+        if rng.standard_exponential() < (log_ratio if death else -log_ratio):
+            return factors
+        self.factor_ratios, self.factor_loadings = ratios, loadings * self.state.noise
+        return Factors(loadings)
+
+    def _offer_single(self, rng: np.random.Generator, stream: Stream) -> None:
+        """The birth or death of a feature of one row, whose loadings come from their conditional
+        given that row.
+
+        Its slot keeps its ratio and its intensity.
+        """
+        state, death = self.state, rng.random() < 0.5
+        candidates = np.flatnonzero(state.counts[:-1] == death)
+        if not len(candidates):
+            return
+        k = candidates[rng.integers(len(candidates))]
+        n = state.z[:, k].argmax() if death else rng.integers(len(state.z))
+        strength = self.strengths[k][n] if death else rng.normal(1, self.intensity[k])
+        others = [j for j in self.slots if j != k]
+        left = state.x[n] - state.loadings[-1] - self.factor_scores[:, n] @ self.factor_loadings
+        left -= [self.strengths[j][n] for j in others] @ state.loadings[others]
+        noise = state.noise**2 / self.weights[n]
+        added = (strength * self.scales.values[self.scales.of_slot[k]] * self.profile) ** 2
+        share = added / (noise + added)
+        gain = np.sum(left**2 / noise * share - np.log1p(added / noise)) / 2
+        if not death:  # an empty slot's loadings are integrated out
+            state.loadings[k] = rng.normal(share * left, np.sqrt(share * noise)) / strength
+        if len(self.factor_ratios):
+            gain += self._blends([*others, k]).log_evidence - self._blends(others).log_evidence
+        numbers = len(others), np.count_nonzero(state.counts[others] == 1)
+        if not accept_single(self.plain.prior.numbers, k, death, numbers, gain, stream):
+            return
+        state.z[n, k] = state.counts[k] = not death
+        if death:
+            del self.strengths[k]
+        else:
+            self.strengths[k] = state.z[:, k] * np.float64(strength)
+
+    def _blends(self, slots: Any) -> Blends:
+        profile = self.profile
+        features, factors = self.state.loadings[slots] / profile, self.factor_loadings / profile
+        return Blends(features, factors, self.factor_ratios)
+
+    def _mixing(self, sign: float = 1.0) -> np.ndarray:
+        """The matrix that adds the blends to the factors' own loadings, or takes them away."""
+        factors, features = self.blends.shape
+        matrix = np.eye(len(self.slots) + factors)
+        matrix[len(matrix) - factors :, :features] = sign * self.blends
+        return matrix
+
+    @property
+    def own_loadings(self) -> np.ndarray:
+        """The `loadings`, less the blends. They are independent under the prior."""
+        loadings = self.loadings
+        loadings[:-1] = self._mixing(-1) @ loadings[:-1]
+        return loadings
+
+    def regression(self, white: np.ndarray, scores: np.ndarray) -> Regression:
+        offset_sd = self._offset_sd / self.state.noise * (self.state.counts[-1] > 0)
+        root = self._mixing() * self._ratios
+        return Regression(white, scores[:-1], self.weights, root, offset_sd)
+
+    def draw_loadings(
+        self, white: np.ndarray, scores: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draw the blends, move the columns' scales, and return a draw of the loadings."""
+        self.blends = np.empty((len(self.factor_ratios), len(self.slots)))
+        if self.blends.size:
+            self.blends = self._blends(self.slots).draw(rng)
+        regression, noise = self.regression(white, scores), self.state.noise
+        base = self._unit(0) / noise
+        if sd := self.prior.column_sd:
+            self.log_scales = regression.draw_log_scales(self.log_scales, base, sd, rng)
+        return regression.draw(base * np.exp(self.log_scales), rng) * noise
+
+    @property
+    def spreads(self) -> np.ndarray:
+        """The prior standard deviations of the `own_loadings`."""
+        return np.vstack([self._ratios[:, None] * self.profile, self._offset_sd])
+
+    def _shear(
+        self, scores: np.ndarray, loadings: np.ndarray, rng: np.random.Generator, stream: Stream
+    ) -> None:
+        slots, size = self.slots, len(scores) - 1
+        used = size + (self.state.counts[-1] > 0)
+        root = self._mixing(-1) / self._ratios[:, None]
+        priors = root.T @ root, self.profile**-2, self._offset_sd**-2
+        product = Product(scores[:used], loadings[:used], *priors)
+        for j in rng.permutation(size)[: self.moves.shears]:
+            if j >= len(slots):
+                shear_factor(product, j, self.weights, stream)
+            elif sd := self.intensity[slots[j]]:
+                stretch_feature(product, j, self.state.z[:, slots[j]] / sd**2, stream)
+
+    def draw_scales(self, errors: np.ndarray, rng: np.random.Generator, stream: Stream) -> None:
+        """The noise, given each column's weighted squared `errors`, and then the ratios."""
+        state, scales, slots, loadings = self.state, self.scales, self.slots, self.own_loadings
+        size, columns = len(loadings) - 1, len(errors)
+        present = np.append(np.ones(size), state.counts[-1] > 0)
+        tied = present * np.append(np.full(size, scales.tied[0]), scales.tied[-1])
+        squares = errors / state.noise**2 + tied @ (loadings / self.spreads) ** 2
+        self._draw_shared(scales.of_column, len(state.x) + tied.sum(), squares, stream)
+        state.noise[:] = scales.noise_base * scales.values[scales.of_column]
+
+        white = loadings / self.spreads
+        squares, law = np.vecdot(white, white), self.prior.factor_ratio
+        own = np.r_[: len(slots), size][: len(slots) + int(present[-1])]
+        self._draw_shared(scales.of_slot[np.r_[slots, -1][: len(own)]], columns, squares[own], stream)
+        if len(ratios := self.factor_ratios):
+            bounds = np.repeat([[law.lower], [law.upper]], len(ratios), axis=1)
+            powers = np.full(len(ratios), columns + law.tail)
+            draw_each_scale(ratios, powers, squares[len(slots) : -1] * ratios**2, bounds, stream)
+
+    def _draw_shared(
+        self, places: np.ndarray, number: float, squares: np.ndarray, stream: Stream
+    ) -> None:
+        """Draw the plain scales at `places`, each of which scales `number` normals."""
+        scales = self.scales
+        uses = np.bincount(places + 1, minlength=len(scales.values))[1:]
+        which = uses.nonzero()[0]
+        values, bounds = scales.values[which], np.array([scales.lower[which], scales.upper[which]])
+        total = np.bincount(places + 1, squares)[which + 1] * values**2
+        draw_each_scale(values, uses[which] * number + scales.tail[which], total, bounds, stream)
+        scales.values[which] = values
+
+    def draw_empty_slots(self, rng: np.random.Generator) -> None:
+        """The moves integrate out what the empty slots hold, so it is drawn from its prior."""
+        state, scales = self.state, self.scales
+        empty = np.flatnonzero(state.counts[:-1] == 0)
+        free = np.zeros(len(scales.values), bool)
+        free[scales.of_slot[empty]] = True
+        free[scales.of_slot[state.counts > 0]] = False
+        own = free[:-1].nonzero()[0]
+        priors = scales.lower[own], scales.upper[own], scales.tail[own]
+        scales.values[own] = scale_quantile(rng.random(len(own)), *priors)
+        spreads = scales.values[scales.of_slot[empty], None] * self.profile
+        state.loadings[empty] = spreads * rng.standard_normal(spreads.shape)
+        if self.tails:
+            learned = self.prior.strength_sd.draw(rng, len(empty))
+            self.intensity[empty] = learned + self.prior.fixed_intensity
+
+    def _log_likelihood(self, errors: np.ndarray, means: np.ndarray) -> float:
+        """Of the observed cells, from the `errors` of all of them."""
+        (rows, columns), noise, weights = self._gaps, self.state.noise, self.weights
+        total = errors @ noise**-2 - len(noise) * np.log(weights).sum()
+        total += self.scales.observed @ np.log(2 * math.pi * noise**2)
+        left = (self.state.x[self._gaps] - means[self._gaps]) / noise[columns]
+        return (weights[rows] @ left**2 - np.log(weights)[rows].sum() - total) / 2
+
+    def _move_shapes(
+        self, plain: IntervalSampler, means: np.ndarray, rng: np.random.Generator
+    ) -> float:
+        """A step of `ColumnMoves`, which `means` follow. Returns the log-likelihood."""
+        state = self.state
+        current = judge_cells(plain.cells, means, Noise.of(state.noise, self.weights))[0].sum(0)
+        if self.moves.shapes and (len(plain.shape) or rng.random() < _STRETCHES):
+            loadings = self.own_loadings
+            tied = np.append(np.full(len(loadings) - 1, self.scales.tied[0]), self.scales.tied[-1])
+            given = (
+                state._replace(loadings=loadings, spread=self.spreads),
+                self.scales._replace(tied=tied),
+                plain.shape,
+            )
+            used = np.arange(len(loadings) - (state.counts[-1] == 0))
+            stretching = not len(plain.shape) or rng.random() < _STRETCHES
+            proposal = plain.columns.propose(*given, used, stretching, rng)
+            cells, noise = plain.link.intervals.cells(proposal.shape), proposal.noise
+            new = judge_cells(cells, means * proposal.stretch, Noise.of(noise, self.weights))[0].sum(0)
+            taken = plain.columns.decide(*given, proposal, new - current, rng)
+            means *= proposal.stretch**taken
+            self.put(self.scores, self.loadings * proposal.stretch**taken)
+            plain.cells = plain.link.intervals.cells(plain.shape)
+            current = np.where(taken, new, current)
+        return np.sum(current + plain.constant)
+
+    def _draw_cells(self, means: np.ndarray, rng: np.random.Generator, stream: Stream) -> None:
+        state, (rows, columns), self.has_cells = self.state, self._gaps, True
+        if cells := self.plain.cells:
+            draw_cells(cells, means, state.noise, self.weights, state.x, stream)
+        elif len(rows):
+            sd = state.noise[columns] * (self.weights**-0.5)[rows]
+            state.x[self._gaps] = means[self._gaps] + sd * rng.standard_normal(len(sd))
+
+    def jump(self, rng: np.random.Generator) -> None:
+        """Propose the other model, where there are no factors and no strength varies.
+
+        The parts are proposed from their prior, with the weights and the gaps integrated out. The
+        ratio is then the prior odds, times that of the likelihoods and the loadings' priors.
+        """
+        state, prior, slots = self.state, self.prior, self.slots
+        if (chance := prior.tails.chance) == 1:
+            return
+        if self.tails:
+            tails, log_scales = self.tails, self.log_scales
+            if len(self.factor_ratios) or self.intensity[slots].any():
+                return
+        else:
+            bare = (1 - prior.strength_sd.chance) ** len(slots)
+            if rng.random() > bare * (1 - prior.factor_ratio.chance) ** prior.slots:
+                return
+            tails = float(scale_quantile(rng.random(), *prior.tails[1:]))
+            log_scales = rng.normal(0, prior.column_sd, len(state.noise))
+        white = state.loadings[slots] / (self._ratios[:, None] * self._unit(0))
+        log_ratio = math.log(chance / (1 - chance))
+        log_ratio -= np.sum(log_scales + white**2 * np.expm1(-2 * log_scales) / 2)
+        left = (state.x - state.z[:, slots] @ state.loadings[slots] - state.loadings[-1]) / state.noise
+        left[self._gaps] = 0
+        squares, cells = np.vecdot(left, left), len(state.noise) - np.diff(state.gap_starts)
+        log_ratio += log_t_kernel(tails, squares, cells) - log_t_kernel(0, squares, cells)
+        if not rng.standard_exponential() > (log_ratio if self.tails else -log_ratio):
+            return
+        leaving = bool(self.tails)
+        self.clear()
+        if not leaving:
+            self.tails, self.log_scales = tails, log_scales
+            self.weights = draw_weights(tails, squares, cells, rng)
+            self.strengths = {k: state.z[:, k].astype(float) for k in slots}
+        self.draw_empty_slots(rng)
+        self.plain.recount()
