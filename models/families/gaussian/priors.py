@@ -79,7 +79,7 @@ class ComponentPrior:
 
     def select(self, kept: np.ndarray, width: int) -> Self:
         """The prior of some columns, where a field has a value for each of a table's `width`."""
-        fields = {}
+        fields: dict[str, Any] = {}
         for name in ("mean_center", "mean_sd", "scale", "scale_sd", "scale_floor"):
             if np.shape(value := getattr(self, name)) in ((width,), (width, width)):
                 fields[name] = np.asarray(value)[np.ix_(*[kept] * np.ndim(value))]
