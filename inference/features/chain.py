@@ -17,6 +17,7 @@ from ...models.options import one_of, whole_number
 from ..chain import CapReachedError, SpecChain
 from ..draws import Arrays, Draw
 from .draw import FeatureMoves
+from .flexible.records import scored_every
 from .flexible.sampler import FlexibleSampler
 from .flexible.search import extend, grow, log_mass, start_flexible
 from .links.identity import IdentityLink
@@ -25,7 +26,7 @@ from .moves.loadings import columns_share_a_factor
 from .moves.plan import HOLD
 from .moves.scales import Scales, new_scales
 from .prior import PriorSampler
-from .records import record, scored_every
+from .records import record
 from .sampler import FeatureSampler, default_moves
 from .search.explore import SAMPLE_ROWS, Limits, search
 from .search.intervals import search_intervals
@@ -124,6 +125,8 @@ class FeatureChain(SpecChain[FeatureSpec]):
             self.flexible.read(values)
 
     def write(self) -> Arrays:
+        if self.flexible and self.flexible.tails:
+            self.flexible.draw_empty_loadings(self.rng)
         return self._plain_values() | (self.flexible.write() if self.flexible else {})
 
     def _plain_values(self) -> Arrays:
@@ -144,7 +147,9 @@ class FeatureChain(SpecChain[FeatureSpec]):
             self._counted = True
         log_likelihood, prior = self._draw(self.sampler), self.sampler.prior
         occupied = np.count_nonzero(self.sampler.state.counts[:-1])
-        if self.may_grow and occupied == prior.slots and not prior.law.truncated:
+        # On a table that it fits badly, the flexible model would fill any number of slots.
+        may_grow = self.may_grow and (self.iteration == 0 or not (self.flexible and self.flexible.tails))
+        if may_grow and occupied == prior.slots and not prior.law.truncated:
             raise CapReachedError
         return {"n_features": occupied, "loglik": log_likelihood}
 
@@ -244,11 +249,10 @@ class FeatureChain(SpecChain[FeatureSpec]):
         return chain
 
     def record(self, statistics: dict[str, Any]) -> Draw:
-        kept, values, scored = self.iteration - self.tune - 1, self._plain_values(), False
-        if self.flexible and self.flexible.tails:
-            scored = kept % scored_every(self.spec, self.draws, self.every) == 0
-            values |= self.flexible.write(scored)
-        return record(self.spec, values, statistics["loglik"], kept % self.every == 0, scored)
+        kept, given = self.iteration - self.tune - 1, (self.spec, self._plain_values())
+        flexible = self.flexible.record() if self.flexible and self.flexible.tails else None
+        scored = bool(flexible) and kept % scored_every(self.spec, self.draws, self.every) == 0
+        return record(*given, statistics["loglik"], kept % self.every == 0, None, flexible, scored)
 
 
 def _link(spec: FeatureSpec) -> IdentityLink:

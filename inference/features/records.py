@@ -1,7 +1,6 @@
 """What a fit keeps of a draw: no empty slots, and only now and then Z, as bits."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -9,48 +8,13 @@ from ...models.features.spec import FeatureSpec
 from ..draws import Arrays, Draw
 from ..numerics.jit import lean_kernel
 from ..numerics.streams import uniform_at
+from .flexible.records import FlexibleRecord
 
-_KEPT_SCORES = 5_000_000  # numbers a chain, which is 20 MB
-_FEWEST_SCORED = 5  # draws a chain
-_USUAL_FEATURES = 8
 
 
 def kept_every(draws: int, rows: int) -> int:
     """The spacing of the draws whose Z a fit keeps: 250 a chain, and down to 50 on long tables."""
     return max(1, draws // int(np.clip(1e6 / rows, 50, 250)))
-
-
-def scored_every(spec: FeatureSpec, draws: int, every: int) -> int:
-    """The spacing of the flexible draws whose factors and rows' scores a fit keeps."""
-    scores = _USUAL_FEATURES + (spec.flexible.slots if spec.flexible else 0)
-    number = max(_KEPT_SCORES // (scores * (len(spec.x) + 2 * spec.x.shape[1])), _FEWEST_SCORED)
-    return every * max(1, draws // every // number)
-
-
-@dataclass(frozen=True)
-class FlexibleRecord:
-    """What a flexible draw has beyond a plain one. Only a scored one has the last four."""
-
-    tails: float
-    intensity: np.ndarray  # (K,)
-    n_factors: int
-    factor_loadings: Any = None  # (M, D)
-    strengths: Any = None  # (K, N)
-    factor_scores: Any = None  # (M, N)
-    row_weights: Any = None  # (N,)
-
-    @classmethod
-    def of(cls, spec: FeatureSpec, values: Arrays, used: np.ndarray, scored: bool) -> Self:
-        assert spec.flexible
-        present = np.flatnonzero(values.get("factor_ratio", ()))
-        first = float(values["tails"]), values["intensity"][used] + spec.flexible.fixed_intensity
-        if not scored:
-            return cls(*first, len(present))
-        strengths = (values["z"][:, used] + values["deviations"][:, used]).T
-        loadings = values.get("factor_loadings", values["loadings"])[present]
-        scores = values.get("factor_scores", values["deviations"]).T[present]
-        by_row = (each.astype(np.float32) for each in (strengths, scores, values["row_weights"]))
-        return cls(*first, len(present), loadings, *by_row)
 
 
 @lean_kernel
@@ -63,9 +27,9 @@ def _mark_columns(z: np.ndarray, marks: np.ndarray) -> None:
 
 
 def record(
-    spec: FeatureSpec, values: Arrays, loglik: float, whole: bool, scored: bool = False, counts: Any = None
+    spec: FeatureSpec, values: Arrays, loglik: float, whole: bool, counts: Any = None, flexible: FlexibleRecord | None = None, scored: bool = False
 ) -> Draw:
-    """A `whole` record has all that prediction needs, if it is plain or `scored`.
+    """A `whole` record has all that prediction needs, unless it is `flexible` and not `scored`.
 
     `counts` are for a Z that is a sample.
     """
@@ -85,19 +49,25 @@ def record(
     }
     if "link_shape" in values:
         rest["link_shape"] = values["link_shape"]
-    if flexible := values.get("tails", 0.0) > 0:
-        rest["flexible"] = FlexibleRecord.of(spec, values, used, scored)
+    if flexible:
+        flexible = flexible.described(spec.offset is not None)
+        parts["loadings"] += flexible.shift[:-1]
+        rest["offset"] = rest["offset"] + flexible.shift[-1]
+        rest["flexible"] = flexible.kept(scored)
+    elif spec.flexible:  # of one shape in every draw
+        rest["offset"] = rest["offset"] + np.zeros(values["loadings"].shape[1])
     if not whole:
         return parts, rest
 
     parts["z"] = np.packbits(z.T[used], axis=1)
     own = spec.loadings.base * (noise if spec.loadings.shares else 1.0)
     if flexible:
-        own = own * np.exp(values["log_column_scale"])
+        own = own * flexible.column_scales
     if (ratio := spec.loadings.scale) and ratio.shape:
         rest["own_ratio"] = [np.mean(each) for each in (ratio.lower, ratio.upper, ratio.tail)]
     else:
         own, rest["own_ratio"] = own * values.get("loading_ratio", 1.0), [1.0, 1.0, 0.0]
+    own = own + np.zeros(values["loadings"].shape[1])
     rest["own_sd"], rows = np.atleast_2d(own).mean(axis=0), int(spec.z.rows)
     for name, before in (("left_out_rate", rows - 1), ("new_rate", rows)):
         prior = spec.z.prior.next_row(

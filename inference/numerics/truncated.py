@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import erfcx
+from scipy.special import erfcx, ndtri_exp
 
 from . import simd
 from .jit import inlined, lean
@@ -92,3 +92,51 @@ def draw_between(key: int, lower: float, upper: float) -> float:
         if a <= x <= b and (v < 1.0 - drop or v < math.exp(-drop)):
             return sign * x
     return sign * near
+
+
+def _quantile_series() -> tuple[float, ...]:
+    """The x at which Q(x) = exp(−t²/2) is t times a smooth function of t^−½. This is that."""
+
+    def smooth(u: np.ndarray) -> np.ndarray:
+        t = (_ROOT_CENTER + _ROOT_REACH * u) ** -2
+        return -ndtri_exp(-t * t / 2) / t
+
+    chebyshev: Any = np.polynomial.chebyshev
+    return tuple(chebyshev.cheb2poly(chebyshev.chebinterpolate(smooth, 23))[::-1].tolist())
+
+
+_ROOT_CENTER, _ROOT_REACH = 0.59, 0.335  # t from 1.17, just past the median, to 15
+_QUANTILE = _quantile_series()
+
+
+@inlined
+def is_moderate(lower: float, upper: float) -> bool:
+    """Whether an interval is near enough and wide enough for `quantile` to keep its digits."""
+    return lower < 10.0 and upper > -10.0 and upper - lower > 1e-3
+
+
+@inlined
+def _tail(x: Lanes) -> Lanes:
+    """Q(x), the probability of more than x."""
+    beyond = simd.exp(x * x * -0.5) * _mills(maximum(x, 0.0 - x)) * (2 * math.pi) ** -0.5
+    return if_less(x, 0.0, 1.0 - beyond, beyond)
+
+
+@inlined
+def quantile(lower: Lanes, upper: Lanes, share: Lanes) -> tuple[Lanes, Lanes]:
+    """The point that cuts off a `share` of a moderate interval, and the interval's probability.
+
+    The share is from the end further from zero. With a uniform share this is a draw, which in
+    lanes costs a third of what rejection does.
+    """
+    lower, upper = _within(lower, -30.0, 30.0), _within(upper, -30.0, 30.0)
+    sign = if_less(lower + upper, 0.0, -1.0, 1.0)
+    a, b = if_less(sign, 0.0, 0.0 - upper, lower), if_less(sign, 0.0, 0.0 - lower, upper)
+    beyond = _tail(b)
+    mass = _tail(a) - beyond
+    p = beyond + share * mass
+    t = simd.sqrt(simd.log(maximum(if_less(p, 0.5, p, 1.0 - p), 1e-45)) * -2.0)
+    series, u = splat(_QUANTILE[0]), (1.0 / simd.sqrt(t) - _ROOT_CENTER) * (1 / _ROOT_REACH)
+    for term in range(1, len(_QUANTILE)):
+        series = series * u + _QUANTILE[term]
+    return _within(series * t * if_less(p, 0.5, 1.0, -1.0), a, b) * sign, mass

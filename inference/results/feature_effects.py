@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..diagnostics.feature_alignment import FeatureAlignment
-from .feature_factors import FlexibleDraws
 
 _FEWEST_HOLDERS = 9  # or a fifth of the rows: fewer are odd rows, which any real table has
 _MINOR = 0.01  # the share of the variance below which every chain must find a feature
@@ -14,6 +13,11 @@ _MINOR = 0.01  # the share of the variance below which every chain must find a f
 def agreement(presence: np.ndarray) -> np.ndarray:
     """The share of chains that hold each feature in most of their draws."""
     return np.mean(presence > 0.5, axis=0)
+
+
+def feature_means(aligned: np.ndarray, alignment: FeatureAlignment) -> np.ndarray:
+    """Of (chain, draw, feature, ...), over the draws that have each feature."""
+    return (aligned.sum(axis=(0, 1)).T / np.maximum(np.sum(alignment.slots >= 0, (0, 1)), 1)).T
 
 
 class Effects(NamedTuple):
@@ -35,18 +39,12 @@ class Effects(NamedTuple):
         loadings: np.ndarray,
         frequencies: np.ndarray,
         noise: np.ndarray,
-        flexible: FlexibleDraws | None,
         one_unit: bool,
     ) -> Self:
-        """From unaligned draws. A feature's values are means over the draws that have it."""
-        draws = np.maximum(np.sum(alignment.slots >= 0, axis=(0, 1)), 1)
-        white = alignment.loadings(loadings).sum(axis=(0, 1)) / draws[:, None] / noise
-        frequency = alignment.frequencies(frequencies).sum(axis=(0, 1)) / draws
-        common = noise if one_unit else None
-        if not flexible:
-            return cls(white, frequency, 0 * frequency, white[:0], common)
-        intensity = flexible.intensity(alignment).sum(axis=(0, 1)) / draws
-        return cls(white, frequency, intensity, flexible.last_factors(white.shape[1]) / noise, common)
+        """From unaligned draws, as if no strength varied and there were no factors."""
+        white = feature_means(alignment.loadings(loadings), alignment) / noise
+        frequency = feature_means(alignment.frequencies(frequencies), alignment)
+        return cls(white, frequency, 0 * frequency, white[:0], noise if one_unit else None)
 
     @property
     def _variances(self) -> np.ndarray:

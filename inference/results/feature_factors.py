@@ -17,6 +17,11 @@ _ALIGNMENTS = 5
 _VARIMAX_STEPS = 200
 
 
+def prevails(tails: np.ndarray) -> bool:
+    """Whether most draws are of the flexible model."""
+    return bool(np.mean(tails > 0) > 0.5)
+
+
 class FlexibleDraws(NamedTuple):
     """`records` (chain, draw) has a `FlexibleRecord` or None. One in `every` is scored."""
 
@@ -38,34 +43,30 @@ class FlexibleDraws(NamedTuple):
     def n_factors(self) -> np.ndarray:
         return _stack(self.records, "n_factors", (), np.int64)
 
-    @property
-    def prevails(self) -> bool:
-        return bool(np.mean(self.tails > 0) > 0.5)
-
     def intensity(self, alignment: FeatureAlignment) -> np.ndarray:
         """(chain, draw, feature), and zero where a draw lacks the feature."""
         slots = max(len(each.intensity) for each in self.records.flat if each)
         by_slot = _stack(self.records, "intensity", (max(slots, alignment.slots.max(initial=0)) + 2,))
         return np.take_along_axis(by_slot, alignment.slots, axis=2)
 
-    def orient(self, alignment: FeatureAlignment) -> FeatureAlignment:
-        """Turn the features whose strength clearly varies in the rows that were said to lack them."""
+    def wrongly_turned(self, alignment: FeatureAlignment) -> np.ndarray:
+        """The features whose strength clearly varies in the rows that are said to lack them."""
         draws = np.sum(alignment.slots >= 0, axis=(0, 1))
         varies = self.intensity(alignment) > _CLEAR_INTENSITY
-        turn = np.sum(varies & alignment.flipped, axis=(0, 1)) > _SURE * draws
-        return alignment._replace(flipped=alignment.flipped ^ (turn & (alignment.slots >= 0)))
-
-    def last_factors(self, columns: int) -> np.ndarray:
-        """(M, D): the factors' loadings in the last scored draw that has any."""
-        scored = [each for each in self.records[:, :: self.every].flat if each]
-        return scored[-1].factor_loadings if scored else np.zeros((0, columns))
+        return np.sum(varies & alignment.flipped, axis=(0, 1)) > _SURE * draws
 
     def states(self, plain: xr.Dataset) -> dict[str, Any]:
-        """The fields of `KeptDraw` that go with the `plain` ones of the scored draws."""
+        """The fields of `KeptDraw` that add to or replace the `plain` ones of the scored draws."""
         scored, rows = self.records[:, :: self.every], self.rows
-        slots, (loadings, scores) = plain.sizes["slot"], self._factors(plain.sizes["source"])
+        slots, (loadings, scores) = plain.sizes["slot"], self._factors(scored, plain.sizes["source"])
         strengths = _stack(scored, "strengths", (slots, rows), np.float32)
+        shifts = np.zeros((*scored.shape, slots + 1, plain.sizes["source"]))
+        for at, each in np.ndenumerate(scored):
+            if each:
+                shifts[at][np.r_[: len(each.intensity), -1]] = each.shift
         return {
+            "loadings": plain["loadings"] - shifts[:, :, :-1],
+            "offset": plain["offset"] - shifts[:, :, -1],
             "tails": (_STATE, _stack(scored, "tails", ())),
             "intensity": ((*_STATE, "slot"), _stack(scored, "intensity", (slots,))),
             "factor_loadings": ((*_STATE, "factor_slot", "source"), loadings),
@@ -73,20 +74,21 @@ class FlexibleDraws(NamedTuple):
             "row_weights": ((*_STATE, "fitted"), _stack(scored, "row_weights", (rows,), np.float32)),
         }
 
-    def _factors(self, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    def _factors(self, scored: np.ndarray, columns: int) -> tuple[np.ndarray, np.ndarray]:
         """The scored draws' loadings and scores, padded with zeros."""
-        scored, size = self.records[:, :: self.every], self.n_factors[:, :: self.every].max()
+        size = self.n_factors[:, :: self.every].max()
         loadings = _stack(scored, "factor_loadings", (size, columns))
         return loadings, _stack(scored, "factor_scores", (size, self.rows), np.float32)
 
-    def rotated_factors(self, noise: np.ndarray, relation: Relation) -> xr.Dataset:
+    def rotated_factors(self, noise: np.ndarray, offset: bool, relation: Relation) -> xr.Dataset:
         """The factors that nearly all draws have: their loadings in each, and their mean scores.
 
         Any rotation of a draw's factors fits as well. So each draw is turned to be nearest to their
         mean, which is turned by Kaiser's varimax so that each factor has few large loadings.
         """
         size = int(np.quantile(self.n_factors, 1 - _SURE, method="lower"))
-        loadings, scores = self._factors(len(noise))
+        standardise = np.frompyfunc(lambda each: each and each.standard_factors(offset), 1, 1)
+        loadings, scores = self._factors(standardise(self.records[:, :: self.every]), len(noise))
         size = min(size, loadings.shape[2])
         # In units of each column's spread apart from the features, so that no quiet column dominates.
         standard = loadings / np.sqrt(noise**2 + np.sum(loadings**2, axis=2).mean(axis=(0, 1)))

@@ -15,10 +15,11 @@ from ...models.features.spec import FeatureSpec
 from ...models.spec import Learned
 from ..diagnostics.feature_alignment import FeatureAlignment, align_features
 from ..draws import Draw, Draws
+from ..features.flexible.records import scored_every
 from ..features.flexible.subspace import are_components, tame
-from ..features.records import scored_every
-from .feature_effects import Effects
-from .feature_factors import FlexibleDraws
+from ..features.search.explore import SAMPLE_ROWS
+from .feature_effects import Effects, feature_means
+from .feature_factors import FlexibleDraws, prevails
 from .notes import Note
 from .plain_data import encode
 
@@ -53,18 +54,20 @@ def make_groups(
         white = alignment.loadings(loadings).mean(axis=(0, 1)) / noise
         long = np.vecdot(white, white) > 2 * (white.shape[1] + np.log(rows))
         real |= long & (alignment.presence.min(axis=0) > 0.9)
-    flexible = FlexibleDraws.of(chains, scored_every(spec, len(chains[0]), every), rows)
-    if flexible:
-        alignment = flexible.orient(alignment)
-        turned = (alignment.flipped[:, ::every] != thinned.flipped).any(axis=(0, 1))
+    one_unit = spec.shared_noise or (not spec.links and are_components(tame(spec.x[:SAMPLE_ROWS])))
+    noise = noise + np.zeros(loadings.shape[3])
+    if flexible := FlexibleDraws.of(chains, scored_every(spec, len(chains[0]), every), rows):
+        turned = flexible.wrongly_turned(alignment)
+        alignment = alignment._replace(flipped=alignment.flipped ^ (turned & (alignment.slots >= 0)))
         probability[:, turned] = 1 - probability[:, turned]
-    one_unit = spec.shared_noise or (not spec.links and are_components(tame(spec.x)))
-    effects = Effects.of(alignment, loadings, frequencies, noise, flexible, one_unit)
-    if flexible and flexible.prevails:
-        real &= effects.stand_out(alignment.presence, rows)
-    factors = flexible and flexible.rotated_factors(noise + np.zeros(loadings.shape[3]), relation)
-    if flexible:  # as the fit will work them out
-        effects = effects._replace(factors=factors["loadings"].values.mean((0, 1))[:, relation.kept] / noise)
+    effects = Effects.of(alignment, loadings, frequencies, noise, one_unit)
+    if flexible:
+        factors = flexible.rotated_factors(noise, spec.offset is not None, relation)
+        white = factors["loadings"].values.mean(axis=(0, 1))[:, relation.kept] / noise
+        intensity = feature_means(flexible.intensity(alignment), alignment)
+        effects = effects._replace(intensity=intensity, factors=white)
+        if prevails(flexible.tails):
+            real &= effects.stand_out(alignment.presence, rows)
     shown = np.flatnonzero(real)[np.argsort(-effects.select(real).shares[0], kind="stable")]
     alignment = alignment.select(shown)
     thinned = FeatureAlignment(alignment.slots[:, ::every], alignment.flipped[:, ::every])

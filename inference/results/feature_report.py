@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..diagnostics.convergence import FEWEST_DRAWS, Convergence, check_convergence
 from .feature_effects import Effects, agreement
+from .feature_factors import prevails
 
 _NOTABLE = 0.02  # the share of rows from which chains must agree that a feature exists
 _LASTING = 0.9  # the share of each chain's draws that must hold a feature, to judge its loadings
@@ -30,7 +31,7 @@ class Report:
         self.idata, self.effects, self.names, self.noise = idata, effects, names, noise
         self.posterior, self.presence = idata["posterior"], idata["estimate/presence"].values
         self._scale = effects.scale
-        self.flexible = "tails" in self.posterior and np.mean(self.posterior["tails"].values > 0) > 0.5
+        self.flexible = "tails" in self.posterior and prevails(self.posterior["tails"].values)
 
     def table(self) -> pd.DataFrame:
         effects = self.effects

@@ -16,8 +16,9 @@ from ...models.features.links import Links, measures
 from ...models.spec import map_tensors, tensors
 from ..diagnostics.convergence import Convergence
 from ..draws import Draw
+from ..features.flexible.records import FlexibleRecord, scored_every
 from ..features.predict.predictor import Predictor
-from ..features.records import kept_every, record, scored_every
+from ..features.records import kept_every, record
 from ..steps.feature_patterns import feature_table, find_likelihood
 from ..steps.features import FeatureGibbs
 from ..steps.graph import parents
@@ -91,7 +92,8 @@ class FeatureFit(Fit):
         def one(*at: int) -> Draw:
             numbers = map_tensors(spec, lambda each: given[each][at]) if others else first
             values = {role: each[at] for role, each in drawn.items()}
-            parts, whole = record(numbers, values, loglik[at], at[1] % every == 0, at[1] % scored == 0)
+            flexible = None, FlexibleRecord.of(numbers, values), at[1] % scored == 0
+            parts, whole = record(numbers, values, loglik[at], at[1] % every == 0, *flexible)
             return parts, {**{name: each[at] for name, each in extra.items()}, **whole}
 
         chains = [[one(c, i) for i in range(len(each))] for c, each in enumerate(loglik)]

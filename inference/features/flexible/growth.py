@@ -26,14 +26,18 @@ def next_factor(
         scores *= math.sqrt(rows / (scores @ scores + 1e-300))
     checkpoint()
     variance, ratio = 0.0, max(np.std(scores @ left / profile) / rows, least)
+    before = noise = np.maximum(np.mean(left**2, axis=0), 1e-12)
     for _ in range(_STEPS):
-        prior = (ratio * profile) ** 2
-        doubts = 1 / (scores @ scores + rows * variance + 1 / prior)
-        loadings = doubts * (scores @ left)
-        variance = 1 / (1 + loadings @ loadings + doubts.sum())
-        scores = variance * (left @ loadings)
-        ratio = max(math.sqrt(np.mean((loadings**2 + doubts) / profile**2)), least)
-    cost = np.sum((loadings**2 + doubts) / prior - np.log(doubts / prior)) - columns
+        prior, length, pulls = (ratio * profile) ** 2, scores @ scores + rows * variance, scores @ left
+        doubts = 1 / (length / noise + 1 / prior)
+        loadings = doubts * pulls / noise
+        squares = loadings**2 + doubts
+        noise = np.maximum(before + (length * squares - 2 * loadings * pulls) / rows, before / 100)
+        variance = 1 / (1 + np.sum(squares / noise))
+        scores = variance * (left @ (loadings / noise))
+        ratio = max(math.sqrt(np.mean(squares / profile**2)), least)
+    cost = np.sum(squares / prior - np.log(doubts / prior) - 1)
+    cost += rows * np.sum(before / noise - np.log(before / noise) - 1)
     gain = (scores @ scores / variance + rows * math.log(variance) - cost) / 2
     return gain - math.log(ratio / least), scores, loadings, ratio
 

@@ -11,7 +11,7 @@ _STEP = 1.5  # of a column's log scale, over the root of the number of its loadi
 
 
 class Regression:
-    """Of cells (N, D) on scores (Q, N), with `weights` (N,) and the prior's `root` S (Q, Q).
+    """Of cells (N, D) over their `noise`, on scores (Q, N), with `weights` (N,) and the prior's `root` S (Q, Q).
 
     `offset_sd` (D,) is zero if there is no offset.
     """
@@ -19,6 +19,7 @@ class Regression:
     def __init__(
         self,
         cells: np.ndarray,
+        noise: np.ndarray,
         scores: np.ndarray,
         weights: np.ndarray,
         root: np.ndarray,
@@ -30,8 +31,8 @@ class Regression:
         weighted = centered * weights
         values, vectors = np.linalg.eigh(root.T @ (weighted @ centered.T) @ root)
         self.values, self.basis = np.maximum(values, 0)[:, None], root @ vectors
-        self.pulls, self.center = self.basis.T @ (weighted @ cells), center @ self.basis
-        self.means = weights @ cells / self.total
+        self.pulls, self.center = self.basis.T @ (weighted @ cells) / noise, center @ self.basis
+        self.means = weights @ cells / (self.total * noise)
         self.doubt = offset_sd**2 + 1 / self.total  # the variance of the means, given the loadings
 
     def log_evidence(self, scales: np.ndarray) -> np.ndarray:

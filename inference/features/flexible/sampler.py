@@ -1,6 +1,7 @@
 """One draw of the flexible model, and the jump between it and the plain one."""
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,13 @@ from .blends import Blends
 from .cells import Noise, draw_cells, judge_cells
 from .factors import Factors, draw_tails, draw_weights, log_t_kernel
 from .loadings import Regression
+from .records import FlexibleRecord
 from .shears import Product, shear_factor, stretch_feature
 from .steps import accept_single, draw_each_scale
 from .strengths import Strengths, draw_strengths
 
-_STRETCHES = 0.25  # the share of draws in which the columns of intervals are stretched
+_RESCALES = 0.5  # the share of draws in which the columns' scales are moved
+_STRETCHES = 0.25  # the share of the shapes' steps that stretch their columns instead
 
 
 class FlexibleMoves(NamedTuple):
@@ -27,16 +30,16 @@ class FlexibleMoves(NamedTuple):
 
     Attributes
     ----------
-    strengths, shapes : bool
-        Whether Z is swept, with the strengths and intensities; and the links' shapes are moved.
-    factors : float
-        The chance of offering a factor's birth or death.
+    strengths : bool
+        Whether Z is swept, with the strengths and intensities.
+    shapes, factors : float
+        The chances of a step of the links' shapes, and of offering a factor's birth or death.
     births, shears : int
         The features of one row that are offered birth or death, and the scores that are sheared.
     """
 
     strengths: bool = True
-    shapes: bool = True
+    shapes: float = 0.5
     factors: float = 0.5
     births: int = 1
     shears: int = 6
@@ -72,6 +75,11 @@ class FlexibleSampler:
             self.factor_scores = np.zeros((size, len(self.weights)))
             self.blends = np.empty((size, 0))
 
+    @cached_property
+    def _room(self) -> np.ndarray:
+        """For two tables of cells. New arrays of that size would cost as much as the arithmetic."""
+        return np.empty((2, *self.state.x.shape))
+
     def clear(self) -> None:
         """Become the plain model."""
         (rows, slots), columns = self.state.z.shape, len(self.state.noise)
@@ -99,30 +107,38 @@ class FlexibleSampler:
             self.factor_scores = np.ascontiguousarray(values["factor_scores"].T[used])
             self.blends = values["blends"][used][:, z.any(axis=0)]
 
-    def write(self, of_rows: bool = True) -> Arrays:
-        """New arrays for `read`, or those that are not `of_rows`. Factors fill the first slots."""
-        (rows, slots), size = self.state.z.shape, len(self.factor_ratios)
+    def write(self) -> Arrays:
+        """New arrays for `read`. The factors fill the first of their slots."""
+        deviations, size = np.zeros(self.state.z.shape), len(self.factor_ratios)
+        for k, strengths in self.strengths.items():
+            deviations[:, k] = strengths - self.state.z[:, k]
         values = {
             "tails": np.array(self.tails),
+            "row_weights": self.weights.copy(),
             "log_column_scale": self.log_scales.copy(),
             "intensity": self.intensity - self.prior.fixed_intensity,
+            "deviations": deviations,
         }
-        if spare := self.prior.slots:
-            values["factor_ratio"] = np.zeros(spare)
-            values["factor_loadings"] = np.zeros((spare, len(self.log_scales)))
-            values["blends"] = np.zeros((spare, slots))
-            if size:
-                values["blends"][:size, sorted(self.strengths)] = self.blends
-            values["factor_ratio"][:size] = self.factor_ratios
-            values["factor_loadings"][:size] = self.factor_loadings
-        if of_rows:
-            values["row_weights"], values["deviations"] = self.weights + 0, np.zeros((rows, slots))
-            for k, strengths in self.strengths.items():
-                values["deviations"][:, k] = strengths - self.state.z[:, k]
-            if spare:
-                values["factor_scores"] = np.zeros((rows, spare))
-                values["factor_scores"][:, :size] = self.factor_scores.T
-        return values
+        if not self.prior.slots:
+            return values
+        spare, blends = (0, self.prior.slots - size), np.zeros((self.prior.slots, len(self.intensity)))
+        if size:
+            blends[:size, sorted(self.strengths)] = self.blends
+        return values | {
+            "factor_ratio": np.pad(self.factor_ratios, spare),
+            "blends": blends,
+            "factor_loadings": np.pad(self.factor_loadings, (spare, (0, 0))),
+            "factor_scores": np.pad(self.factor_scores.T, ((0, 0), spare)),
+        }
+
+    def record(self) -> FlexibleRecord:
+        """What `FlexibleRecord.of` makes of `write`, without the empty slots."""
+        slots, size = self.slots, len(self.factor_ratios)
+        return FlexibleRecord(
+            *(self.tails, self.intensity[slots], size, np.exp(self.log_scales)),
+            *(self.factor_loadings.copy(), self.scores[: len(slots)], self.factor_scores),
+            self.weights,
+        )
 
     @property
     def slots(self) -> np.ndarray:
@@ -171,37 +187,36 @@ class FlexibleSampler:
         """
         if not self.has_cells:
             self._draw_cells(self.scores.T @ self.loadings, rng, stream)
-        white = self.state.x / self.state.noise
-        self._draw_scores(white, rng, stream)
+        self._draw_scores(rng, stream)
         for _ in range(self.moves.births):
             self._offer_single(rng, stream)
         scores = self.scores
-        loadings = self.draw_loadings(white, scores, rng)
+        loadings = self.draw_loadings(self.state.x, scores, rng)
         self._shear(scores, loadings, rng, stream)
         self.put(scores, loadings)
-        means = scores.T @ loadings
-        errors = self.weights @ (self.state.x - means) ** 2
+        means, left = np.matmul(scores.T, loadings, out=self._room[0]), self._room[1]
+        errors = self.weights @ np.square(np.subtract(self.state.x, means, out=left), out=left)
         self.draw_scales(errors, rng, stream)
         self.plain.prior.draw(self.state.counts, rng, stream)
         if isinstance(self.plain, IntervalSampler):
-            log_likelihood = self._move_shapes(self.plain, means, rng)
-        else:
-            log_likelihood = self._log_likelihood(errors, means)
-        self._draw_cells(means, rng, stream)
+            self._move_shapes(self.plain, means, rng)
         self.draw_empty_slots(rng)
-        return log_likelihood
+        if isinstance(self.plain, IntervalSampler):
+            return self._draw_cells(means, rng, stream) + self.plain.constant.sum()
+        return self._log_likelihood(errors, means) + self._draw_cells(means, rng, stream)
 
-    def _draw_scores(self, white: np.ndarray, rng: np.random.Generator, stream: Stream) -> None:
+    def _draw_scores(self, rng: np.random.Generator, stream: Stream) -> None:
         """With the factors' scores integrated out: the features, the weights and the factors."""
         state, slots = self.state, self.slots
-        loadings, left = state.loadings[slots] / state.noise, white - state.loadings[-1] / state.noise
         factors = Factors(self.factor_loadings / state.noise)
-        if len(slots):
-            values = np.array([self.strengths[k] for k in slots])
-            if self.moves.strengths:
-                pulls = factors.solve(loadings)
-                self._sweep(values, pulls @ left.T, pulls @ loadings.T, stream)
-            left -= values.T @ loadings
+        scores = np.array([*(self.strengths[k] for k in slots), np.ones(len(self.weights))])
+        loadings = state.loadings[np.append(slots, -1)]
+        if len(slots) and self.moves.strengths:
+            pulls = factors.solve(loadings[:-1] / state.noise) / state.noise
+            gram = pulls @ loadings.T
+            self._sweep(scores[:-1], pulls @ state.x.T - gram[:, -1:], gram[:, :-1].copy(), stream)
+        left = np.matmul(scores.T, loadings, out=self._room[0])
+        np.multiply(np.subtract(state.x, left, out=left), 1 / state.noise, out=left)
         if self.prior.factors is None and self.prior.slots and rng.random() < self.moves.factors:
             factors = self._offer_factor(factors, left, rng)
         read, columns = factors.reader @ left.T, left.shape[1]
@@ -246,10 +261,10 @@ class FlexibleSampler:
         return Factors(loadings)
 
     def _offer_single(self, rng: np.random.Generator, stream: Stream) -> None:
-        """The birth or death of a feature of one row, whose loadings come from their conditional
-        given that row.
+        """The birth or death of a feature of one row, whose loadings are proposed given that row.
 
-        Its slot keeps its ratio and its intensity.
+        Its slot keeps its ratio and its intensity. It must pass two tests, as in Christen & Fox's
+        delayed acceptance: by the row's likelihood, and then by the priors of Z and the factors.
         """
         state, death = self.state, rng.random() < 0.5
         candidates = np.flatnonzero(state.counts[:-1] == death)
@@ -265,10 +280,11 @@ class FlexibleSampler:
         added = (strength * self.scales.values[self.scales.of_slot[k]] * self.profile) ** 2
         share = added / (noise + added)
         gain = np.sum(left**2 / noise * share - np.log1p(added / noise)) / 2
+        if rng.standard_exponential() < (gain if death else -gain):
+            return
         if not death:  # an empty slot's loadings are integrated out
             state.loadings[k] = rng.normal(share * left, np.sqrt(share * noise)) / strength
-        if len(self.factor_ratios):
-            gain += self._blends([*others, k]).log_evidence - self._blends(others).log_evidence
+        gain = self._blends([*others, k]).log_evidence - self._blends(others).log_evidence
         numbers = len(others), np.count_nonzero(state.counts[others] == 1)
         if not accept_single(self.plain.prior.numbers, k, death, numbers, gain, stream):
             return
@@ -297,21 +313,21 @@ class FlexibleSampler:
         loadings[:-1] = self._mixing(-1) @ loadings[:-1]
         return loadings
 
-    def regression(self, white: np.ndarray, scores: np.ndarray) -> Regression:
+    def regression(self, x: np.ndarray, scores: np.ndarray) -> Regression:
         offset_sd = self._offset_sd / self.state.noise * (self.state.counts[-1] > 0)
         root = self._mixing() * self._ratios
-        return Regression(white, scores[:-1], self.weights, root, offset_sd)
+        return Regression(x, self.state.noise, scores[:-1], self.weights, root, offset_sd)
 
     def draw_loadings(
-        self, white: np.ndarray, scores: np.ndarray, rng: np.random.Generator
+        self, x: np.ndarray, scores: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """Draw the blends, move the columns' scales, and return a draw of the loadings."""
         self.blends = np.empty((len(self.factor_ratios), len(self.slots)))
         if self.blends.size:
             self.blends = self._blends(self.slots).draw(rng)
-        regression, noise = self.regression(white, scores), self.state.noise
+        regression, noise = self.regression(x, scores), self.state.noise
         base = self._unit(0) / noise
-        if sd := self.prior.column_sd:
+        if (sd := self.prior.column_sd) and rng.random() < _RESCALES:
             self.log_scales = regression.draw_log_scales(self.log_scales, base, sd, rng)
         return regression.draw(base * np.exp(self.log_scales), rng) * noise
 
@@ -375,11 +391,15 @@ class FlexibleSampler:
         own = free[:-1].nonzero()[0]
         priors = scales.lower[own], scales.upper[own], scales.tail[own]
         scales.values[own] = scale_quantile(rng.random(len(own)), *priors)
-        spreads = scales.values[scales.of_slot[empty], None] * self.profile
-        state.loadings[empty] = spreads * rng.standard_normal(spreads.shape)
         if self.tails:
             learned = self.prior.strength_sd.draw(rng, len(empty))
             self.intensity[empty] = learned + self.prior.fixed_intensity
+
+    def draw_empty_loadings(self, rng: np.random.Generator) -> None:
+        """No flexible move reads them, so they are drawn only for the PyMC or the plain model."""
+        empty = np.flatnonzero(self.state.counts[:-1] == 0)
+        spreads = self.scales.values[self.scales.of_slot[empty], None] * self.profile
+        self.state.loadings[empty] = spreads * rng.standard_normal(spreads.shape)
 
     def _log_likelihood(self, errors: np.ndarray, means: np.ndarray) -> float:
         """Of the observed cells, from the `errors` of all of them."""
@@ -391,37 +411,38 @@ class FlexibleSampler:
 
     def _move_shapes(
         self, plain: IntervalSampler, means: np.ndarray, rng: np.random.Generator
-    ) -> float:
-        """A step of `ColumnMoves`, which `means` follow. Returns the log-likelihood."""
-        state = self.state
-        current = judge_cells(plain.cells, means, Noise.of(state.noise, self.weights))[0].sum(0)
-        if self.moves.shapes and (len(plain.shape) or rng.random() < _STRETCHES):
-            loadings = self.own_loadings
-            tied = np.append(np.full(len(loadings) - 1, self.scales.tied[0]), self.scales.tied[-1])
-            given = (
-                state._replace(loadings=loadings, spread=self.spreads),
-                self.scales._replace(tied=tied),
-                plain.shape,
-            )
-            used = np.arange(len(loadings) - (state.counts[-1] == 0))
-            stretching = not len(plain.shape) or rng.random() < _STRETCHES
-            proposal = plain.columns.propose(*given, used, stretching, rng)
-            cells, noise = plain.link.intervals.cells(proposal.shape), proposal.noise
-            new = judge_cells(cells, means * proposal.stretch, Noise.of(noise, self.weights))[0].sum(0)
-            taken = plain.columns.decide(*given, proposal, new - current, rng)
-            means *= proposal.stretch**taken
-            self.put(self.scores, self.loadings * proposal.stretch**taken)
-            plain.cells = plain.link.intervals.cells(plain.shape)
-            current = np.where(taken, new, current)
-        return np.sum(current + plain.constant)
+    ) -> None:
+        """Now and then a step of `ColumnMoves`, which `means` follow."""
+        state, u = self.state, rng.random()
+        stretching = u < _STRETCHES * self.moves.shapes
+        if not (stretching or (u < self.moves.shapes and len(plain.shape))):
+            return
+        loadings, tied = self.own_loadings, self.scales.tied
+        given = (
+            state._replace(loadings=loadings, spread=self.spreads),
+            self.scales._replace(tied=np.append(np.full(len(loadings) - 1, tied[0]), tied[-1])),
+            plain.shape,
+        )
+        used = np.arange(len(loadings) - (state.counts[-1] == 0))
+        proposal = plain.columns.propose(*given, used, stretching, rng)
+        cells = plain.link.intervals.cells(proposal.shape)
+        gains = judge_cells(cells, means * proposal.stretch, Noise.of(proposal.noise, self.weights))
+        gains -= judge_cells(plain.cells, means, Noise.of(state.noise, self.weights))
+        stretch = proposal.stretch ** plain.columns.decide(*given, proposal, gains[0].sum(0), rng)
+        means *= stretch
+        state.loadings[:] *= stretch
+        self.factor_loadings *= stretch
+        plain.cells = plain.link.intervals.cells(plain.shape)
 
-    def _draw_cells(self, means: np.ndarray, rng: np.random.Generator, stream: Stream) -> None:
+    def _draw_cells(self, means: np.ndarray, rng: np.random.Generator, stream: Stream) -> float:
+        """Returns the log-likelihood if the cells are intervals, and otherwise zero."""
         state, (rows, columns), self.has_cells = self.state, self._gaps, True
         if cells := self.plain.cells:
-            draw_cells(cells, means, state.noise, self.weights, state.x, stream)
-        elif len(rows):
+            return draw_cells(cells, means, Noise.of(state.noise, self.weights), state.x, stream)
+        if len(rows):
             sd = state.noise[columns] * (self.weights**-0.5)[rows]
             state.x[self._gaps] = means[self._gaps] + sd * rng.standard_normal(len(sd))
+        return 0.0
 
     def jump(self, rng: np.random.Generator) -> None:
         """Propose the other model, where there are no factors and no strength varies.
@@ -458,4 +479,5 @@ class FlexibleSampler:
             self.weights = draw_weights(tails, squares, cells, rng)
             self.strengths = {k: state.z[:, k].astype(float) for k in slots}
         self.draw_empty_slots(rng)
+        self.draw_empty_loadings(rng)
         self.plain.recount()

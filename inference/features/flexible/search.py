@@ -141,7 +141,7 @@ def _install(
     all_scores = sampler.scores
     for _ in range(_FITS):
         checkpoint()
-        loadings = sampler.draw_loadings(x / state.noise, all_scores, rng)
+        loadings = sampler.draw_loadings(x, all_scores, rng)
         sampler.put(all_scores, loadings)
         sampler.draw_scales(sampler.weights @ (x - all_scores.T @ loadings) ** 2, rng, stream)
     sampler.draw_empty_slots(rng)
@@ -180,7 +180,7 @@ def grow(sampler: FlexibleSampler, rng: np.random.Generator, stream: Stream) -> 
             gains, ratios = single_gains(left, profile, least, sampler.tails)
             best = np.argsort(-gains)[: min(len(empty) // 4, _AT_ONCE)]
             if DEBUG: print("  singles", gains[best].round())
-            for k, n in zip(empty, best[gains[best] > math.log(len(left))], strict=False):
+            for k, n in zip(empty, best[gains[best] > 3 * math.log(len(left))], strict=False):
                 state.z[n, k] = state.counts[k] = 1
                 sampler.strengths[k], state.loadings[k] = state.z[:, k] * 1.0, left[n] * state.noise
                 if np.sum(places == places[k]) == 1 and places[k] >= 0:
@@ -216,7 +216,7 @@ def log_mass(sampler: FlexibleSampler, rng: np.random.Generator) -> float:
     state, scales, prior, slots = sampler.state, sampler.scales, sampler.prior, sampler.slots
     if not sampler.tails:
         sampler.strengths = {k: state.z[:, k].astype(float) for k in slots}
-    regression = sampler.regression(state.x / state.noise, sampler.scores)
+    regression = sampler.regression(state.x, sampler.scores)
     growth = np.log1p(regression.values * (sampler.profile / state.noise) ** 2)
     white = (sampler.own_loadings / sampler.spreads)[:-1]
     cost = np.sum(growth + white**2 - 1) / 2

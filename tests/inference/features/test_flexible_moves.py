@@ -23,7 +23,7 @@ TRIALS = int(os.environ.get("THALI_TRIALS", 700))
 ROWS, COLUMNS = 5, 3
 GAPS = np.zeros((ROWS, COLUMNS))
 GAPS[0, 0] = GAPS[1, :2] = np.nan
-NONE = FlexibleMoves(strengths=False, shapes=False, factors=0.0, births=0, shears=0)
+NONE = FlexibleMoves(strengths=False, shapes=0.0, factors=0.0, births=0, shears=0)
 
 
 class Likely(Flexibility):
@@ -140,7 +140,7 @@ def test_a_move_keeps_the_joint_distribution(moves):
 
 
 def test_the_steps_of_the_links_shapes_keep_it():
-    check("links", NONE._replace(shapes=True))
+    check("links", NONE._replace(shapes=1.0))
 
 
 @pytest.mark.parametrize("name", SPECS)
