@@ -23,6 +23,7 @@ from .models.families.gaussian.means import ConjugateMeans, IndependentMeans
 from .models.families.gaussian.priors import ComponentPrior
 from .models.features import buffet
 from .models.features.builder import latent_features
+from .models.features.flexible import flexible_gaussian
 from .models.features.laws import IBP
 from .models.features.likelihood import LinearGaussian, Loadings, Scale
 from .models.features.priors import BetaBernoulli, FeatureSticks, IndianBuffet, StickBreaking
@@ -70,6 +71,7 @@ __all__ = [
     "diagnostics",
     "fit_features",
     "fit_mixture",
+    "flexible_gaussian",
     "gaussian",
     "gaussian_mixture",
     "latent_features",

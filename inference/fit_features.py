@@ -97,7 +97,15 @@ def fit_features(
         prior = "beta-bernoulli" if shards else "ibp"
     usual = not shards and (bool(offset) or noise != "shared")
     parts = [usual if each is None else each for each in (intensity, factors)]
-    options = offset, noise, alpha, noise_sd, loading_sd, shards.extremes if shards else None, *parts
+    options = (
+        offset,
+        noise,
+        alpha,
+        noise_sd,
+        loading_sd,
+        shards.extremes if shards else None,
+        *parts,
+    )
     describe = lambda slots: feature_spec(rows, prior, slots, *options)  # noqa: E731
     if shards:
         refuse_over_shards(describe(1), sampler, keep_assignments)

@@ -1,8 +1,6 @@
 """The chain of a `FeatureSpec`: from the Spec to a sampler's arrays, and from those to values."""
 
 import copy
-import time, os
-DEBUG=os.environ.get('DBG')
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -17,9 +15,10 @@ from ...models.options import one_of, whole_number
 from ..chain import CapReachedError, SpecChain
 from ..draws import Arrays, Draw
 from .draw import FeatureMoves
+from .flexible.contest import search_both
+from .flexible.mass import log_mass
 from .flexible.records import scored_every
 from .flexible.sampler import FlexibleSampler
-from .flexible.search import extend, grow, log_mass, start_flexible
 from .links.identity import IdentityLink
 from .links.intervals import IntervalLink, IntervalSampler
 from .moves.loadings import columns_share_a_factor
@@ -28,12 +27,9 @@ from .moves.scales import Scales, new_scales
 from .prior import PriorSampler
 from .records import record
 from .sampler import FeatureSampler, default_moves
-from .search.explore import SAMPLE_ROWS, Limits, search
+from .search.explore import Limits, search
 from .search.intervals import search_intervals
 from .state import FeatureState
-
-_FIRST_LOOK = 1e9
-_NEAR = 0.15
 
 
 class FeatureChain(SpecChain[FeatureSpec]):
@@ -45,6 +41,8 @@ class FeatureChain(SpecChain[FeatureSpec]):
         The spacing of the draws whose record is whole.
     may_grow : bool
         Whether to give up once the slots are full, if they are only storage.
+    flexible : FlexibleSampler or None
+        It draws while the chain is in the flexible model, and `sampler` while it is in the plain.
     shares_model : bool
         Whether other steps sample some of its given values.
     """
@@ -66,7 +64,7 @@ class FeatureChain(SpecChain[FeatureSpec]):
         self.sweeps, self.threads = whole_number("sweeps", sweeps), whole_number("threads", threads)
 
     def prepare(self) -> None:
-        _load_kernels(isinstance(self.link, IntervalLink))
+        _load_kernels(isinstance(self.link, IntervalLink), self.spec.flexible is not None)
 
     def start(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().start(rng, tune, draws)
@@ -148,7 +146,9 @@ class FeatureChain(SpecChain[FeatureSpec]):
         log_likelihood, prior = self._draw(self.sampler), self.sampler.prior
         occupied = np.count_nonzero(self.sampler.state.counts[:-1])
         # On a table that it fits badly, the flexible model would fill any number of slots.
-        may_grow = self.may_grow and (self.iteration == 0 or not (self.flexible and self.flexible.tails))
+        may_grow = self.may_grow and (
+            self.iteration == 0 or not (self.flexible and self.flexible.tails)
+        )
         if may_grow and occupied == prior.slots and not prior.law.truncated:
             raise CapReachedError
         return {"n_features": occupied, "loglik": log_likelihood}
@@ -166,8 +166,10 @@ class FeatureChain(SpecChain[FeatureSpec]):
         if self.iteration in self._searches:
             # Its products are small, and BLAS's threads would only fight the other chains'.
             with threadpool_limits(1, "blas"):
-                if not (self.flexible and self._search_both()):
-                    self._search_plain()
+                if self.flexible:
+                    search_both(self)
+                else:
+                    self.search_plain()
         elif self._searches and self.iteration < self._searches[0]:
             sampler.sweep(HOLD, self.stream)
             return sampler.draw_parameters(False, self.stream)[0]
@@ -179,67 +181,13 @@ class FeatureChain(SpecChain[FeatureSpec]):
             sampler.draw(self.rng, self.stream)
         return sampler.draw(self.rng, self.stream)
 
-    def _search_plain(self, limits: Limits | None = None) -> bool:
+    def search_plain(self, limits: Limits | None = None) -> bool:
+        """As `search`."""
         if isinstance(self.sampler, IntervalSampler):
             return search_intervals(self.sampler, self.rng, self.stream, limits)
         return search(self.sampler, self.rng, self.stream, limits)
 
-    def _search_both(self) -> bool:
-        """Search a sample under each model, and take the mode with more mass.
-
-        Returns False if that is the plain model's, and its search is still to be finished.
-        """
-        rng, stream, length = self.rng, self.stream, len(self.sampler.state.x)
-        rows = np.sort(rng.permutation(length)[:SAMPLE_ROWS])
-        trial, rival = self._of_rows(rows), self._of_rows(rows)
-        assert self.flexible and trial.flexible and rival.flexible
-        if not start_flexible(trial.flexible, rng, stream):
-            self.flexible.clear()
-            return False
-        if self.flexible.prior.tails.chance < 1:
-            won, ended = rival._rivals(trial.flexible)
-            if won:
-                self.flexible.clear()
-                if len(rows) == length:
-                    self.read(rival.write())
-                self.sampler.recount()
-                return ended and len(rows) == length
-        grow(trial.flexible, rng, stream)
-        values = trial.write()
-        if len(rows) < length:
-            if isinstance(self.sampler, IntervalSampler):
-                self.sampler.shape[:] = values.get("link_shape", 0.0)
-                self.sampler.recount()
-            values |= extend(trial.flexible, self.flexible, rng)
-        self.read(values)
-        self.sampler.recount()
-        return True
-
-    def _rivals(self, other: FlexibleSampler) -> tuple[bool, bool]:
-        """Whether the plain search finds more mass than `other` has, and whether it ended.
-
-        Where the plain model fits badly it would add features without end. So it goes on past a
-        first look only if it is then near.
-        """
-        assert self.flexible
-        mass, state = log_mass(other, self.rng), self.sampler.state
-        features, factors = len(other.slots), len(other.factor_ratios)
-        state.z[:] = other.state.z
-        if isinstance(self.sampler, IntervalSampler) and features:
-            self.sampler.shape[:] = other.plain.shape  # type: ignore[attr-defined]
-        size = features + factors
-        for limits in (Limits(_FIRST_LOOK, size + 3), Limits(features=2 * size + 8)):
-            self.sampler.recount()
-            ended = self._search_plain(limits)
-            for _ in range(3):
-                self.sampler.draw(self.rng, self.stream)
-            gain = log_mass(self.flexible, self.rng) - mass + 2 * state.x.shape[1] + 0.05 * len(state.x)
-            if DEBUG: print("rival", features, factors, len(self.flexible.slots), ended, round(gain), round(gain / len(state.x), 2), time.process_time())
-            if gain > 0 or ended or gain < -_NEAR * len(state.x):
-                break
-        return gain > 0, ended
-
-    def _of_rows(self, rows: np.ndarray) -> "FeatureChain":
+    def of_rows(self, rows: np.ndarray) -> "FeatureChain":
         """A new chain of some of the rows, which draws this one's random numbers."""
         spec, whole = self.spec, len(rows) == len(self.sampler.state.x)
         mean = spec.mean[rows] if np.shape(spec.mean)[:-1] == (len(spec.x),) else spec.mean
@@ -260,9 +208,13 @@ def _link(spec: FeatureSpec) -> IdentityLink:
 
 
 @cache
-def _load_kernels(intervals: bool) -> None:
-    """Compile or load the kernels, by one draw on a tiny table."""
-    x = np.sqrt(np.arange(1.0, 13.0) + 0.1).reshape(6, 2)
-    chain = FeatureChain(feature_spec(read_table(x, resolution=0.5 * intervals)))
-    chain.start(np.random.default_rng(0), 1, 1)
-    chain.record(chain.advance())
+def _load_kernels(intervals: bool, flexible: bool) -> None:
+    """Compile or load the kernels, by a draw of each model on a tiny table."""
+    x = np.sqrt(np.arange(1.0, 37.0) + 0.1).reshape(18, 2) + 9 * (np.arange(18) % 2)[:, None]
+    table = read_table(x, resolution=0.5 * intervals)
+    for parts in [{}, {"intensity": 0.1, "factors": 1}][: 1 + flexible]:
+        chain = FeatureChain(feature_spec(table, **parts))  # type: ignore[arg-type]
+        chain.start(np.random.default_rng(0), 1, 1)
+        chain.record(chain.advance())
+    if chain.flexible:
+        log_mass(chain.flexible, chain.rng)

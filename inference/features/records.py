@@ -11,7 +11,6 @@ from ..numerics.streams import uniform_at
 from .flexible.records import FlexibleRecord
 
 
-
 def kept_every(draws: int, rows: int) -> int:
     """The spacing of the draws whose Z a fit keeps: 250 a chain, and down to 50 on long tables."""
     return max(1, draws // int(np.clip(1e6 / rows, 50, 250)))
@@ -27,7 +26,13 @@ def _mark_columns(z: np.ndarray, marks: np.ndarray) -> None:
 
 
 def record(
-    spec: FeatureSpec, values: Arrays, loglik: float, whole: bool, counts: Any = None, flexible: FlexibleRecord | None = None, scored: bool = False
+    spec: FeatureSpec,
+    values: Arrays,
+    loglik: float,
+    whole: bool,
+    counts: Any = None,
+    flexible: FlexibleRecord | None = None,
+    scored: bool = False,
 ) -> Draw:
     """A `whole` record has all that prediction needs, unless it is `flexible` and not `scored`.
 

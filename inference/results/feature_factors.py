@@ -32,7 +32,9 @@ class FlexibleDraws(NamedTuple):
     @classmethod
     def of(cls, chains: Sequence[Sequence[Draw]], every: int, rows: int) -> Self | None:
         """None if every draw is of the plain model."""
-        records = np.array([[whole.get("flexible") for _, whole in each] for each in chains], object)
+        records = np.array(
+            [[whole.get("flexible") for _, whole in each] for each in chains], object
+        )
         return cls(records, every, rows) if any(records.flat) else None
 
     @property
@@ -46,7 +48,9 @@ class FlexibleDraws(NamedTuple):
     def intensity(self, alignment: FeatureAlignment) -> np.ndarray:
         """(chain, draw, feature), and zero where a draw lacks the feature."""
         slots = max(len(each.intensity) for each in self.records.flat if each)
-        by_slot = _stack(self.records, "intensity", (max(slots, alignment.slots.max(initial=0)) + 2,))
+        by_slot = _stack(
+            self.records, "intensity", (max(slots, alignment.slots.max(initial=0)) + 2,)
+        )
         return np.take_along_axis(by_slot, alignment.slots, axis=2)
 
     def wrongly_turned(self, alignment: FeatureAlignment) -> np.ndarray:
@@ -58,7 +62,10 @@ class FlexibleDraws(NamedTuple):
     def states(self, plain: xr.Dataset) -> dict[str, Any]:
         """The fields of `KeptDraw` that add to or replace the `plain` ones of the scored draws."""
         scored, rows = self.records[:, :: self.every], self.rows
-        slots, (loadings, scores) = plain.sizes["slot"], self._factors(scored, plain.sizes["source"])
+        slots, (loadings, scores) = (
+            plain.sizes["slot"],
+            self._factors(scored, plain.sizes["source"]),
+        )
         strengths = _stack(scored, "strengths", (slots, rows), np.float32)
         shifts = np.zeros((*scored.shape, slots + 1, plain.sizes["source"]))
         for at, each in np.ndenumerate(scored):
@@ -71,7 +78,10 @@ class FlexibleDraws(NamedTuple):
             "intensity": ((*_STATE, "slot"), _stack(scored, "intensity", (slots,))),
             "factor_loadings": ((*_STATE, "factor_slot", "source"), loadings),
             "scores": ((*_STATE, "score", "fitted"), np.concatenate([strengths, scores], axis=2)),
-            "row_weights": ((*_STATE, "fitted"), _stack(scored, "row_weights", (rows,), np.float32)),
+            "row_weights": (
+                (*_STATE, "fitted"),
+                _stack(scored, "row_weights", (rows,), np.float32),
+            ),
         }
 
     def _factors(self, scored: np.ndarray, columns: int) -> tuple[np.ndarray, np.ndarray]:
@@ -83,16 +93,21 @@ class FlexibleDraws(NamedTuple):
     def rotated_factors(self, noise: np.ndarray, offset: bool, relation: Relation) -> xr.Dataset:
         """The factors that nearly all draws have: their loadings in each, and their mean scores.
 
+        A factor counts if it is stronger than the noise, so that a row says more of its score than
+        the prior does.
+
         Any rotation of a draw's factors fits as well. So each draw is turned to be nearest to their
         mean, which is turned by Kaiser's varimax so that each factor has few large loadings.
         """
-        size = int(np.quantile(self.n_factors, 1 - _SURE, method="lower"))
         standardise = np.frompyfunc(lambda each: each and each.standard_factors(offset), 1, 1)
         loadings, scores = self._factors(standardise(self.records[:, :: self.every]), len(noise))
-        size = min(size, loadings.shape[2])
+        strong = np.sum(np.linalg.svd(loadings / noise, compute_uv=False) > 1, axis=2)
+        size = int(np.quantile(strong, 1 - _SURE, method="lower"))
         # In units of each column's spread apart from the features, so that no quiet column dominates.
         standard = loadings / np.sqrt(noise**2 + np.sum(loadings**2, axis=2).mean(axis=(0, 1)))
-        fullest = np.unravel_index(np.sum(standard.any(axis=3), axis=2).argmax(), standard.shape[:2])
+        fullest = np.unravel_index(
+            np.sum(standard.any(axis=3), axis=2).argmax(), standard.shape[:2]
+        )
         _, lengths, directions = np.linalg.svd(standard[fullest], full_matrices=False)
         reference = (lengths[:, None] * directions)[:size]
         for _ in range(_ALIGNMENTS):
@@ -101,7 +116,9 @@ class FlexibleDraws(NamedTuple):
         order = np.argsort(-np.vecdot(reference, reference))
         reference = (reference * np.where(reference.sum(axis=1) < 0, -1, 1)[:, None])[order]
         turns = _nearest(reference @ standard.mT)
-        mean_scores = np.mean([np.mean(t @ s, axis=0) for t, s in zip(turns, scores, strict=True)], 0)
+        mean_scores = np.mean(
+            [np.mean(t @ s, axis=0) for t, s in zip(turns, scores, strict=True)], 0
+        )
         return xr.Dataset(
             {
                 "loadings": ((*_STATE, "factor", "measure"), relation.of_effects(turns @ loadings)),
@@ -110,7 +127,9 @@ class FlexibleDraws(NamedTuple):
         )
 
 
-def _stack(records: np.ndarray, name: str, shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
+def _stack(
+    records: np.ndarray, name: str, shape: tuple[int, ...], dtype: Any = float
+) -> np.ndarray:
     """A field of each record, padded with zeros."""
     result = np.zeros((*records.shape, *shape), dtype)
     for at, record in np.ndenumerate(records):

@@ -58,7 +58,9 @@ def make_groups(
     noise = noise + np.zeros(loadings.shape[3])
     if flexible := FlexibleDraws.of(chains, scored_every(spec, len(chains[0]), every), rows):
         turned = flexible.wrongly_turned(alignment)
-        alignment = alignment._replace(flipped=alignment.flipped ^ (turned & (alignment.slots >= 0)))
+        alignment = alignment._replace(
+            flipped=alignment.flipped ^ (turned & (alignment.slots >= 0))
+        )
         probability[:, turned] = 1 - probability[:, turned]
     effects = Effects.of(alignment, loadings, frequencies, noise, one_unit)
     if flexible:

@@ -11,8 +11,10 @@ from ..diagnostics.convergence import FEWEST_DRAWS, Convergence, check_convergen
 from .feature_effects import Effects, agreement
 from .feature_factors import prevails
 
-_NOTABLE = 0.02  # the share of rows from which chains must agree that a feature exists
+_NOTABLE = 0.02  # the share of rows from which chains must agree that a feature exists; and of the
+# variance, from which a factor is described
 _LASTING = 0.9  # the share of each chain's draws that must hold a feature, to judge its loadings
+_ALIKE = 0.05  # chains' mean loadings and frequencies that differ by less read the same
 _NAMED = 3  # loadings of each feature
 _NAMED_FACTORS = 6
 _WHOLE = {
@@ -63,8 +65,10 @@ class Report:
             yield f"No group of rows stands apart from the rest. {instead}"
         elif len(shares):
             yield f"Beside them: {factors}, with {shares.sum():.0%} of the variance."
-        for m, white in enumerate(self.effects.factors[:_NAMED_FACTORS]):
-            yield f"Factor {m} ({shares[m]:.0%}) is largest in {self._largest(white)}."
+        for m in np.flatnonzero(shares >= _NOTABLE)[:_NAMED_FACTORS]:
+            yield f"Factor {m} ({shares[m]:.0%}) is largest in {self._largest(self.effects.factors[m])}."
+        if self.flexible and (drawn := int(np.median(self.posterior["n_factors"]))) > len(shares):
+            yield f"A typical draw has {_count(drawn, 'factor')}. Those not shown are faint."
         held = int(np.median(self.posterior["n_features"]))
         if held > len(features):
             why = (
@@ -91,6 +95,18 @@ class Report:
     def _of_features(self, which: Any) -> dict[str, np.ndarray]:
         return {"the loadings": self.posterior["loadings"].values[:, :, which]}
 
+    def _is_settled(self, feature: Any) -> bool:
+        """Whether the chains' draws of it pass the usual checks, or their means are as good as one."""
+        kept = self.idata["relation/kept"].values
+        loadings = self.posterior["loadings"].values[:, :, feature]
+        means = loadings.mean(axis=1)[:, kept] / self.noise * self._scale
+        apart = np.linalg.norm(means - means.mean(axis=0), axis=1).max()
+        shares = self.posterior["frequency"].values[:, :, feature].mean(axis=1)
+        alike = apart < _ALIKE * np.linalg.norm(means.mean(axis=0))
+        if len(means) > 1 and alike and np.ptp(shares) < _ALIKE * shares.mean():
+            return True
+        return check_convergence(self._of_features(feature)).converged
+
     @cached_property
     def _whole(self) -> Convergence:
         checked = {"the log-likelihood": self.idata["sample_stats/loglik"].values}
@@ -108,7 +124,7 @@ class Report:
         if verdict.converged and not disputed.any():
             return verdict
         lasting = np.flatnonzero(self._lasting)
-        safe = [k for k in lasting if check_convergence(self._of_features(k)).converged]
+        safe = [k for k in lasting if self._is_settled(k)]
         if self.flexible and safe and len(safe) == len(disputed):
             return verdict._replace(converged=True, message="No sign of trouble in the features.")
         message = verdict.message

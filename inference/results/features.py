@@ -147,7 +147,7 @@ class FeatureFit(Fit):
 
     @property
     def n_factors(self) -> int:
-        """The number of continuous factors that nine draws in ten have, at least."""
+        """The number of continuous factors that are stronger than the noise, in nine draws of ten."""
         return len(self._factors[0])
 
     @property
@@ -252,7 +252,9 @@ class FeatureFit(Fit):
     @cached_property
     def _effects(self) -> Effects:
         kept = self._relation.kept
-        loadings, factors = (x[:, kept] / self._noise for x in (self._mean("loadings"), self._factors[0]))
+        loadings, factors = (
+            x[:, kept] / self._noise for x in (self._mean("loadings"), self._factors[0])
+        )
         common = self._noise if self.idata["estimate"].attrs.get("one_unit") else None
         return Effects(loadings, self._mean("frequency"), self.intensity, factors, common)
 

@@ -52,6 +52,10 @@ def linear_gaussian(matcher: GraphMatcher, z: Any) -> FeatureSpec:
     mean, sd = matcher.require("loadings", loadings, LoadingsRV)
     if parents(model, [mean]) or evaluate(mean).any():
         raise UnsupportedModelError(f"the prior mean of {loadings.name!r} is not zero")
+    if "factor_loadings" in (taken := matcher.variables):
+        # A scale that the factors' loadings share is no ratio of the features', and is left to NUTS.
+        scales = parents(model, parameters(taken["factor_loadings"])[1:])
+        matcher.declined.update(rv for rv in scales if rv not in taken.values())
     spread, offset, center, known = _spread(matcher, "loading_ratio", sd), None, 0.0, 0.0
     for term in (each for each in terms if not _is_flexible(each)):
         whole_row = term.ndim == 1 and term.type.broadcastable <= x.type.broadcastable[1:]

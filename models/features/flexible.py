@@ -19,7 +19,7 @@ from pytensor.tensor.random.op import RandomVariable
 from ..core import as_floats
 from ..options import whole_number
 from ..part import Part
-from .likelihood import Loadings, Scale, scale_quantile
+from .likelihood import LinearGaussian, Loadings, Scale, scale_quantile
 
 _CHANCE = 0.2  # before the data, that a table needs more than the plain model
 _MOST_FACTORS = 48  # a draw's cost grows with the square of their number
@@ -161,10 +161,61 @@ class Flexibility(Part):
             own = add(AmountRV, "factor_ratio", each, on * chance, *rest)[:, None]
             sd = BLEND_SD * as_floats(own > 0) * pt.any(z, axis=0)
             center = pt.dot(add(NormalOrZeroRV, "blends", each | by_slot, 0.0, sd), loadings)
-            factors = add(NormalOrZeroRV, "factor_loadings", each | measure, center, own * unit * scale)
+            factors = add(
+                NormalOrZeroRV, "factor_loadings", each | measure, center, own * unit * scale
+            )
             sd = (own > 0).T * weights**-0.5
             mean += pt.dot(add(NormalOrZeroRV, "factor_scores", row | each, 0.0, sd), factors)
         return loadings, mean, weights**-0.5
+
+
+def flexible_gaussian(
+    name: str,
+    z: Any,
+    loading_sd: Any,
+    sigma: Any,
+    mu: Any = 0.0,
+    *,
+    observed: Any,
+    intensity: bool | float = True,
+    factors: bool | int = True,
+) -> Any:
+    """`LinearGaussian` with varying intensity and factors, in a model of your own.
+
+    It also declares `loadings`, and the other variables of the flexible model.
+
+    Parameters
+    ----------
+    z : variable (rows, slots)
+        From `IndianBuffet`, `BetaBernoulli` or `StickBreaking`.
+    loading_sd, sigma : tensor_like
+        The scales of the loadings and of the noise: one, or one a column.
+    mu : tensor_like, default 0
+        The rest of the mean.
+    observed : array (rows, columns)
+        NaN means missing.
+    intensity, factors
+        As in `latent_features`.
+
+    Examples
+    --------
+    >>> import thali
+    >>> with pm.Model() as model:
+    ...     z = thali.IndianBuffet("z", 1.0, shape=(9, 8))
+    ...     x = flexible_gaussian("x", z, 3.0, 1.0, observed=np.eye(9))
+    >>> "factor_loadings" in model.named_vars
+    True
+    """
+    unit, (rows, slots) = as_floats(loading_sd), z.shape.eval(mode="FAST_COMPILE").tolist()
+    if np.ndim(observed) != 2 or len(observed) != rows or unit.ndim > 1:
+        raise ValueError(
+            "observed must be a table with a row for each of z, and loading_sd one scale or one "
+            "a column."
+        )
+    if not (prior := Flexibility.of(intensity, factors, np.shape(observed))):  # type: ignore[arg-type]
+        raise ValueError("With neither intensity nor factors, use LinearGaussian.")
+    loadings, added, row_scale = prior.declare(z, None, unit, (rows, slots, np.shape(observed)[1]))
+    return LinearGaussian(name, z, loadings, sigma * row_scale, mu + added, observed=observed)
 
 
 class FlexibleRV(RandomVariable):

@@ -27,7 +27,9 @@ class Noise(NamedTuple):
         return self.variances / self.weights[:, None] + self.extra
 
 
-def judge_cells(cells: CellIntervals, means: np.ndarray, noise: Noise, parts: int = 1) -> np.ndarray:
+def judge_cells(
+    cells: CellIntervals, means: np.ndarray, noise: Noise, parts: int = 1
+) -> np.ndarray:
     """(parts, N, D): each cell's log-likelihood, and its standardised error's mean and variance."""
     rows, columns = means.shape
     result = np.empty((parts, rows, -(-columns // WIDTH) * WIDTH))
@@ -62,7 +64,11 @@ def draw_cells(
     Each row's moderate intervals are gathered, and drawn in lanes. There is no `extra` variance.
     """
     key, (rows, columns) = draw_key(stream.rng), x.shape
-    sds, listed, row = np.sqrt(noise.variances), np.empty(columns, np.int64), new_row(columns + WIDTH)
+    sds, listed, row = (
+        np.sqrt(noise.variances),
+        np.empty(columns, np.int64),
+        new_row(columns + WIDTH),
+    )
     inverses, logs = 1 / sds, np.log(2 * math.pi * noise.variances)
     masses, result = splat(0.0), 0.0
     for n in range(rows):

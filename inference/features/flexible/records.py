@@ -81,7 +81,10 @@ class FlexibleRecord:
         rows = max(len(self.row_weights) - len(design), 1)
         values, vectors = np.linalg.eigh(scores * self.row_weights @ scores.T / rows)
         lengths = np.sqrt(np.maximum(values, 1e-12))[:, None]
-        loadings, scores = lengths * (vectors.T @ self.factor_loadings), vectors.T @ scores / lengths
+        loadings, scores = (
+            lengths * (vectors.T @ self.factor_loadings),
+            vectors.T @ scores / lengths,
+        )
         return replace(self, factor_loadings=loadings, factor_scores=scores)
 
     def kept(self, scored: bool) -> Self:

@@ -115,12 +115,16 @@ class RowModel(NamedTuple):
             mean = mode - (factor[:, None, j + 1 :, j] @ moved[:, j + 1 :])[:, 0] / pivot
             if k >= features:
                 value = mean + normals[:, j] / (pivot * np.sqrt(relative))
-                logs += (normals[:, j] ** 2 - weights * value**2 + np.log(typical[:, None] / pivot**2)) / 2
+                logs += (
+                    normals[:, j] ** 2 - weights * value**2 + np.log(typical[:, None] / pivot**2)
+                ) / 2
             else:
                 own = np.maximum(pivot**2 - 1 / spread[k], 1e-3)
                 estimate = center[j] + (mean - center[j]) * pivot**2 / own
                 given = estimate, 1 / (own * relative), self.intensity[k], log_odds[:, k, None]
-                held[:, k], value, gain = _draw_feature(*given, chances[:, 1 + size + k], normals[:, j])
+                held[:, k], value, gain = _draw_feature(
+                    *given, chances[:, 1 + size + k], normals[:, j]
+                )
                 logs += gain
             moved[:, j] = value - mode
         scores = (moved + modes[..., None])[:, np.argsort(order)]
@@ -132,7 +136,9 @@ class RowModel(NamedTuple):
         shares, pick = np.exp(logs - total[:, None]), uniforms(~keys, 1)
         drawn = np.arange(rows), ..., np.sum(shares.cumsum(axis=1)[:, :-1] < pick, axis=1)
         averages = (np.vecdot(each, shares[:, None]) for each in (held, scores))
-        return RowSums(total - math.log(_PARTICLES), *averages, held[drawn], scores[drawn], weights[drawn])
+        return RowSums(
+            total - math.log(_PARTICLES), *averages, held[drawn], scores[drawn], weights[drawn]
+        )
 
     def _propose_weights(
         self, typical: np.ndarray, shapes: np.ndarray, chances: np.ndarray

@@ -121,7 +121,10 @@ class FlexibleSampler:
         }
         if not self.prior.slots:
             return values
-        spare, blends = (0, self.prior.slots - size), np.zeros((self.prior.slots, len(self.intensity)))
+        spare, blends = (
+            (0, self.prior.slots - size),
+            np.zeros((self.prior.slots, len(self.intensity))),
+        )
         if size:
             blends[:size, sorted(self.strengths)] = self.blends
         return values | {
@@ -226,18 +229,20 @@ class FlexibleSampler:
         read += rng.standard_normal(read.shape) * self.weights**-0.5
         self.factor_scores = factors.root.T @ read
 
-    def _sweep(self, values: np.ndarray, pulls: np.ndarray, gram: np.ndarray, stream: Stream) -> None:
+    def _sweep(
+        self, values: np.ndarray, pulls: np.ndarray, gram: np.ndarray, stream: Stream
+    ) -> None:
         state, slots = self.state, self.slots
         held = np.ascontiguousarray(state.z.T[slots])
         counts, intensity = state.counts[slots], self.intensity[slots]
-        features = Strengths(
-            held, values, counts, slots, intensity, pulls, gram, self.weights
-        )
+        features = Strengths(held, values, counts, slots, intensity, pulls, gram, self.weights)
         draw_strengths(features, self.plain.prior.numbers, self.prior.strength_sd, stream)
         state.z[:, slots], state.counts[slots], self.intensity[slots] = held.T, counts, intensity
         self.strengths = dict(zip(slots, values, strict=True))
 
-    def _offer_factor(self, factors: Factors, left: np.ndarray, rng: np.random.Generator) -> Factors:
+    def _offer_factor(
+        self, factors: Factors, left: np.ndarray, rng: np.random.Generator
+    ) -> Factors:
         """A birth from the prior, or a death. With M others in F slots, each filled with chance p,
         a birth's ratio is that of the likelihoods times p (F − M) / ((1 − p)(M + 1))."""
         law, size, death = self.prior.factor_ratio, len(self.factor_ratios), rng.random() < 0.5
@@ -363,7 +368,9 @@ class FlexibleSampler:
         white = loadings / self.spreads
         squares, law = np.vecdot(white, white), self.prior.factor_ratio
         own = np.r_[: len(slots), size][: len(slots) + int(present[-1])]
-        self._draw_shared(scales.of_slot[np.r_[slots, -1][: len(own)]], columns, squares[own], stream)
+        self._draw_shared(
+            scales.of_slot[np.r_[slots, -1][: len(own)]], columns, squares[own], stream
+        )
         if len(ratios := self.factor_ratios):
             bounds = np.repeat([[law.lower], [law.upper]], len(ratios), axis=1)
             powers = np.full(len(ratios), columns + law.tail)
@@ -466,7 +473,9 @@ class FlexibleSampler:
         white = state.loadings[slots] / (self._ratios[:, None] * self._unit(0))
         log_ratio = math.log(chance / (1 - chance))
         log_ratio -= np.sum(log_scales + white**2 * np.expm1(-2 * log_scales) / 2)
-        left = (state.x - state.z[:, slots] @ state.loadings[slots] - state.loadings[-1]) / state.noise
+        left = (
+            state.x - state.z[:, slots] @ state.loadings[slots] - state.loadings[-1]
+        ) / state.noise
         left[self._gaps] = 0
         squares, cells = np.vecdot(left, left), len(state.noise) - np.diff(state.gap_starts)
         log_ratio += log_t_kernel(tails, squares, cells) - log_t_kernel(0, squares, cells)

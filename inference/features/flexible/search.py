@@ -1,17 +1,12 @@
-"""The warm-up search for the flexible model, and the measure by which it rivals the plain one."""
+"""Where the flexible model's warm-up starts: a factor analysis, with its two-state directions."""
 
 import math
 
 import numpy as np
-from scipy.special import entr, logit
 
 from ...chain import checkpoint
-from ...draws import Arrays
 from ...numerics.streams import Stream
 from ..links.intervals import IntervalSampler
-from ..prior import log_list_prior
-from .growth import next_factor, single_gains
-from .rows import RowModel, RowSums
 from .sampler import FlexibleSampler
 from .subspace import Subspace, are_components, find_subspace, tame
 from .two_state import TwoState, claim_features
@@ -22,11 +17,8 @@ _SETTLING = 20  # whole draws, after those
 # Floors on the noise, as shares of a column's variance. Under the fine one, two columns that nearly
 # repeat each other fix a direction, and bend the others. So features are sought under both.
 _FINE, _COARSE = 1e-6, 0.02
-_CLEARLY_MORE = 0.04
-import os; DEBUG=os.environ.get('DBG')
-_GROWTHS, _AT_ONCE = 10, 6
-_FIRST_TAILS = 0.1
-_SCALE_COST = 2.0  # nats that a learned scale costs, beyond its prior density
+_CLEARLY_MORE = 0.04  # a spread of the strengths, or a difference of two, that chance does not give
+_FIRST_TAILS = 0.1  # heavy enough that odd rows do not bend the first fit
 
 
 def start_flexible(sampler: FlexibleSampler, rng: np.random.Generator, stream: Stream) -> bool:
@@ -136,8 +128,9 @@ def _install(
     sampler.factor_loadings = np.zeros((scores.shape[1], len(state.noise)))
 
     x = state.x if drawn or not len(state.seen) else _filled(state.rows(slice(None)))
-    clipped = np.abs(tame(x)).max(axis=0) + 1e-300
-    sampler.weights = np.minimum(np.max(np.abs(x - np.median(x, 0)) / clipped / 2, axis=1), 1e100).clip(1) ** -2
+    # A row with a wild cell starts with so little weight that the cell is no larger than the rest.
+    excess = np.abs(x - np.median(x, axis=0)) / (2 * np.abs(tame(x)).max(axis=0) + 1e-300)
+    sampler.weights = np.clip(excess.max(axis=1), 1, 1e100) ** -2
     all_scores = sampler.scores
     for _ in range(_FITS):
         checkpoint()
@@ -145,10 +138,11 @@ def _install(
         sampler.put(all_scores, loadings)
         sampler.draw_scales(sampler.weights @ (x - all_scores.T @ loadings) ** 2, rng, stream)
     sampler.draw_empty_slots(rng)
-    _settle(sampler, _SETTLING, rng, stream)
+    settle(sampler, _SETTLING, rng, stream)
 
 
-def _settle(sampler: FlexibleSampler, draws: int, rng: np.random.Generator, stream: Stream) -> None:
+def settle(sampler: FlexibleSampler, draws: int, rng: np.random.Generator, stream: Stream) -> None:
+    """Draw, while nothing is born and nothing dies."""
     moves = sampler.moves
     sampler.moves = moves._replace(births=0, factors=0.0)
     for _ in range(draws):
@@ -157,93 +151,6 @@ def _settle(sampler: FlexibleSampler, draws: int, rng: np.random.Generator, stre
     sampler.moves = moves
 
 
-def grow(sampler: FlexibleSampler, rng: np.random.Generator, stream: Stream) -> None:
-    """Add the factors and the features of one row that the residuals call for, in rounds."""
-    state, prior, scales = sampler.state, sampler.prior, sampler.scales
-    for _ in range(_GROWTHS):
-        size, profile = len(sampler.scores), sampler.profile / state.noise
-        left = (state.x - sampler.scores.T @ sampler.loadings) / state.noise
-        root = np.sqrt(sampler.weights)
-        weighted = left * root[:, None]
-        for _ in range(min(prior.slots - len(sampler.factor_ratios), _AT_ONCE)):
-            gain, scores, loadings, ratio = next_factor(weighted, profile, prior.least_ratio, rng)
-            if DEBUG: print("  factor", round(gain), end="")
-            if gain < _SCALE_COST + math.log(len(sampler.factor_ratios) + 1):
-                break
-            weighted -= np.outer(scores, loadings)
-            sampler.factor_scores = np.vstack([sampler.factor_scores, scores / root])
-            sampler.factor_loadings = np.vstack([sampler.factor_loadings, loadings * state.noise])
-            sampler.factor_ratios = np.append(sampler.factor_ratios, ratio)
-        if len(sampler.scores) == size:
-            empty, places = np.flatnonzero(state.counts[:-1] == 0), scales.of_slot
-            least = scales.lower[places[0]] if places[0] >= 0 else 1.0
-            gains, ratios = single_gains(left, profile, least, sampler.tails)
-            best = np.argsort(-gains)[: min(len(empty) // 4, _AT_ONCE)]
-            if DEBUG: print("  singles", gains[best].round())
-            for k, n in zip(empty, best[gains[best] > 3 * math.log(len(left))], strict=False):
-                state.z[n, k] = state.counts[k] = 1
-                sampler.strengths[k], state.loadings[k] = state.z[:, k] * 1.0, left[n] * state.noise
-                if np.sum(places == places[k]) == 1 and places[k] >= 0:
-                    scales.values[places[k]] = min(1.01 * ratios[n], 0.99 * scales.upper[places[k]])
-        if len(sampler.scores) == size:
-            return
-        _settle(sampler, _SETTLING // 2, rng, stream)
-
-
 def _filled(x: np.ndarray) -> np.ndarray:
     """With each column's median in its gaps."""
     return np.where(np.isnan(x), np.nan_to_num(np.nanquantile(x, 0.5, axis=0)), x)
-
-
-def sum_rows(sampler: FlexibleSampler, other: FlexibleSampler, rng: np.random.Generator) -> RowSums:
-    """The rows of `other`, which may be `sampler` itself, under the parameters of `sampler`."""
-    state, slots, loadings = sampler.state, sampler.slots, sampler.loadings
-    shares, rows = state.counts[slots] / (len(state.x) + 1), len(other.state.x)
-    model = RowModel(
-        *(loadings[:-1], loadings[-1], state.noise, sampler.intensity[slots], shares),
-        *(sampler.tails, np.zeros(len(state.noise))),
-    )
-    cells = other.plain.cells or other.state.rows(slice(None))
-    return model.integrate(cells, np.tile(logit(shares), (rows, 1)), rng.integers(2**62, size=rows))
-
-
-def log_mass(sampler: FlexibleSampler, rng: np.random.Generator) -> float:
-    """Roughly, the log posterior mass of the mode that a draw of either model is in.
-
-    It is the likelihood with each row's features and scores summed out, less what the parameters
-    cost: the divergence of their conditional posterior from their prior.
-    """
-    state, scales, prior, slots = sampler.state, sampler.scales, sampler.prior, sampler.slots
-    if not sampler.tails:
-        sampler.strengths = {k: state.z[:, k].astype(float) for k in slots}
-    regression = sampler.regression(state.x, sampler.scores)
-    growth = np.log1p(regression.values * (sampler.profile / state.noise) ** 2)
-    white = (sampler.own_loadings / sampler.spreads)[:-1]
-    cost = np.sum(growth + white**2 - 1) / 2
-    used = np.setdiff1d(scales.of_slot[slots], -1)
-    cost += scales.tail[used] @ np.log(scales.values[used] / scales.lower[used])
-    cost += _SCALE_COST * len(used)
-    shares = state.counts[slots] / len(state.x)
-    cost -= len(state.x) * np.sum(entr(shares) + entr(1 - shares))
-    cost -= log_list_prior(sampler.plain.prior.numbers, state.counts)
-    if sampler.tails:
-        ratios = sampler.factor_ratios / prior.least_ratio
-        cost += np.log(ratios).sum() - math.log(prior.tails.chance)
-        cost += _SCALE_COST * (1 + len(ratios) + sampler.blends.size / 2 + np.count_nonzero(sampler.intensity[slots]))
-        if sd := prior.column_sd:
-            known = np.log1p(2 * sd**2 * np.sum(np.expm1(-growth) ** 2, axis=0))
-            cost += np.sum(known + (sampler.log_scales / sd) ** 2 - 1) / 2
-    total = sum_rows(sampler, sampler, rng).log_density.sum()
-    if not sampler.tails:
-        sampler.clear()
-    return total - cost
-
-
-def extend(sampler: FlexibleSampler, other: FlexibleSampler, rng: np.random.Generator) -> Arrays:
-    """The values that belong to rows, for the rows of `other`, drawn under `sampler`."""
-    sums, slots = sum_rows(sampler, other, rng), sampler.slots
-    z, deviations = np.zeros(other.state.z.shape, np.int8), np.zeros(other.state.z.shape)
-    z[:, slots], deviations[:, slots] = sums.held, sums.scores[:, : len(slots)] - sums.held
-    scores = sums.scores[:, len(slots) :]
-    scores = np.pad(scores, ((0, 0), (0, sampler.prior.slots - scores.shape[1])))
-    return {"z": z, "deviations": deviations, "factor_scores": scores, "row_weights": sums.weights}

@@ -24,7 +24,9 @@ class Subspace(NamedTuple):
 
 def tame(x: np.ndarray) -> np.ndarray:
     """The cells about their columns' means, with wild ones clipped and zeros for the gaps."""
-    low, middle, high = np.nan_to_num(np.nanquantile(x, [0.01, 0.5, 0.99], axis=0, method="nearest"))
+    low, middle, high = np.nan_to_num(
+        np.nanquantile(x, [0.01, 0.5, 0.99], axis=0, method="nearest")
+    )
     reach = np.where(high > low, _WILD / 5 * (high - low), np.inf)
     x = np.clip(x - middle, -reach, reach)
     return np.nan_to_num(x - np.nansum(x, axis=0) / np.maximum(np.sum(~np.isnan(x), axis=0), 1))
@@ -79,7 +81,10 @@ def find_subspace(
         change = (ratio.sum() + 1e-3) / (free.sum() + 1e-3) if one_noise else ratio + 1 - free
         if not one_noise:
             change = change ** np.minimum(1 / np.maximum(free, 1e-9), 2)
-        noise, old = np.maximum(noise * change, floor * (spread.min() if one_noise else spread)), noise
+        noise, old = (
+            np.maximum(noise * change, floor * (spread.min() if one_noise else spread)),
+            noise,
+        )
         weights = (_ROBUST + columns - size) / (_ROBUST + left @ (old / noise))
         weights /= weights.mean()
         if step > 3 and size == before and np.mean(np.abs(np.log(noise / old))) < 2e-3:

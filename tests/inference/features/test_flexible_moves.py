@@ -60,7 +60,9 @@ SPECS = {
 @cache
 def joint_draws(name):
     """Draws of every variable of the PyMC model, the table included."""
-    model = SPECS[name].build(read_table(np.sqrt(np.arange(15.0) + 0.1).reshape(5, 3), resolution=0))
+    model = SPECS[name].build(
+        read_table(np.sqrt(np.arange(15.0) + 0.1).reshape(5, 3), resolution=0)
+    )
     draw = pm.compile([], model.basic_RVs, random_seed=1, mode=UNCOMPILED)
     names = [rv.name for rv in model.basic_RVs]
     return [dict(zip(names, draw(), strict=True)) for _ in range(TRIALS)]
@@ -69,7 +71,9 @@ def joint_draws(name):
 def statistics(values):
     """Each part against its prior, and against the data. They are bounded, or nearly."""
     z, x, noise, used = values["z"], values["x"], values["noise_sd"], values["z"].any(axis=0)
-    weights, scales, intensity = (values[n] for n in ("row_weights", "log_column_scale", "intensity"))
+    weights, scales, intensity = (
+        values[n] for n in ("row_weights", "log_column_scale", "intensity")
+    )
     ratios, scores, factors = (values[f"factor_{n}"] for n in ("ratio", "scores", "loadings"))
     strengths, offset = z + values["deviations"], values.get("offset", np.zeros(COLUMNS))
     means = offset + strengths @ values["loadings"] + scores @ factors
@@ -120,7 +124,9 @@ def check(name, moves, believed=None):
                 chain.flexible.draw(rng, chain.stream)
         return chain.write() | {"x": values["x"]}
 
-    assert_invariant(lambda: next(draws), move, lambda v: statistics(v | {"x": v["x"] + GAPS}), TRIALS)
+    assert_invariant(
+        lambda: next(draws), move, lambda v: statistics(v | {"x": v["x"] + GAPS}), TRIALS
+    )
 
 
 @pytest.mark.parametrize(

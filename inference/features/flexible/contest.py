@@ -1,0 +1,83 @@
+"""The search of both models on a sample of the rows, which starts a chain in the one with more mass.
+
+On all but the smallest tables the jump between them is never accepted, so this decides.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..links.intervals import IntervalSampler
+from ..search.explore import SAMPLE_ROWS, Limits
+from .growth import grow
+from .mass import extend, log_mass
+from .search import start_flexible
+
+if TYPE_CHECKING:
+    from ..chain import FeatureChain
+
+_FIRST_LOOK = 1e9  # the plain search's work, about a fifth of a second, before it must be near
+_NEAR = 0.15  # nats a row
+# The plain model's draws are several times cheaper, so it is given the benefit of the doubt: the
+# error of the masses, in nats a row; and in nats a column, what uneven loadings alone can gain.
+_DOUBT_A_ROW, _DOUBT_A_COLUMN = 0.05, 2.0
+_STEADYING = 3  # draws, from a mode to a typical point
+
+
+def search_both(chain: "FeatureChain") -> None:
+    """Move a chain that may be flexible to the best mode of either model."""
+    rng, stream, length = chain.rng, chain.stream, len(chain.sampler.state.x)
+    rows = np.sort(rng.permutation(length)[:SAMPLE_ROWS])
+    trial, ended = chain.of_rows(rows), False
+    assert chain.flexible
+    assert trial.flexible
+    flexible = start_flexible(trial.flexible, rng, stream)
+    if flexible and chain.flexible.prior.tails.chance < 1:
+        rival = chain.of_rows(rows)
+        gain, ended = _search_plain(rival, trial)
+        flexible, ended = gain < 0, ended and len(rows) == length
+        if not flexible and len(rows) == length:
+            chain.read(rival.write())
+    if flexible:
+        grow(trial.flexible, rng, stream)
+        values = trial.write()
+        if len(rows) < length:
+            _copy_shape(trial, chain)
+            values |= extend(trial.flexible, chain.flexible, rng)
+        chain.read(values)
+    else:
+        chain.flexible.clear()
+    chain.sampler.recount()
+    if not (flexible or ended):
+        chain.search_plain()
+
+
+def _search_plain(chain: "FeatureChain", other: "FeatureChain") -> tuple[float, bool]:
+    """How much more log mass the plain search finds than `other` has, and whether it ended.
+
+    Where the plain model fits badly it would add features without end. So it goes on past a first
+    look only if it is then near, and never to far more features than the table has directions.
+    """
+    assert chain.flexible
+    assert other.flexible
+    state, size = chain.sampler.state, len(other.flexible.scores) - 1
+    bar = log_mass(other.flexible, chain.rng) - np.dot(
+        state.x.shape, [_DOUBT_A_ROW, _DOUBT_A_COLUMN]
+    )
+    state.z[:] = other.sampler.state.z
+    _copy_shape(other, chain)
+    for limits in (Limits(_FIRST_LOOK, size + 3), Limits(features=2 * size + 8)):
+        chain.sampler.recount()
+        ended = chain.search_plain(limits)
+        for _ in range(_STEADYING):
+            chain.sampler.draw(chain.rng, chain.stream)
+        gain = log_mass(chain.flexible, chain.rng) - bar
+        if ended or not -_NEAR * len(state.x) < gain < 0:
+            break
+    return gain, ended
+
+
+def _copy_shape(source: "FeatureChain", target: "FeatureChain") -> None:
+    if isinstance(source.sampler, IntervalSampler) and isinstance(target.sampler, IntervalSampler):
+        target.sampler.shape[:] = source.sampler.shape
+        target.sampler.recount()
