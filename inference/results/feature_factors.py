@@ -103,7 +103,7 @@ class FlexibleDraws(NamedTuple):
         loadings, scores = self._factors(standardise(self.records[:, :: self.every]), len(noise))
         strong = np.sum(np.linalg.svd(loadings / noise, compute_uv=False) > 1, axis=2)
         size = int(np.quantile(strong, 1 - _SURE, method="lower"))
-        # In units of each column's spread apart from the features, so that no quiet column dominates.
+        # In units of each column's spread apart from the features, so that none dominates.
         standard = loadings / np.sqrt(noise**2 + np.sum(loadings**2, axis=2).mean(axis=(0, 1)))
         fullest = np.unravel_index(
             np.sum(standard.any(axis=3), axis=2).argmax(), standard.shape[:2]

@@ -66,7 +66,8 @@ class Report:
         elif len(shares):
             yield f"Beside them: {factors}, with {shares.sum():.0%} of the variance."
         for m in np.flatnonzero(shares >= _NOTABLE)[:_NAMED_FACTORS]:
-            yield f"Factor {m} ({shares[m]:.0%}) is largest in {self._largest(self.effects.factors[m])}."
+            largest = self._largest(self.effects.factors[m])
+            yield f"Factor {m} ({shares[m]:.0%}) is largest in {largest}."
         if self.flexible and (drawn := int(np.median(self.posterior["n_factors"]))) > len(shares):
             yield f"A typical draw has {_count(drawn, 'factor')}. Those not shown are faint."
         held = int(np.median(self.posterior["n_features"]))
@@ -81,7 +82,7 @@ class Report:
                 "count in predictions."
             )
         elif held < len(features):
-            yield f"A typical draw has {_count(held, 'feature')}: not every draw has all those shown."
+            yield f"A typical draw has {_count(held, 'feature')}: some lack one of those shown."
         if self.verdict.converged and not self._whole.converged:
             yield (
                 "The chains agree on the features shown, and differ in the rest of the model, "
@@ -96,7 +97,7 @@ class Report:
         return {"the loadings": self.posterior["loadings"].values[:, :, which]}
 
     def _is_settled(self, feature: Any) -> bool:
-        """Whether the chains' draws of it pass the usual checks, or their means are as good as one."""
+        """Whether its draws pass the usual checks, or the chains' means are as good as one."""
         kept = self.idata["relation/kept"].values
         loadings = self.posterior["loadings"].values[:, :, feature]
         means = loadings.mean(axis=1)[:, kept] / self.noise * self._scale

@@ -147,7 +147,7 @@ class FeatureFit(Fit):
 
     @property
     def n_factors(self) -> int:
-        """The number of continuous factors that are stronger than the noise, in nine draws of ten."""
+        """The number of continuous factors stronger than the noise, in nine draws of ten."""
         return len(self._factors[0])
 
     @property

@@ -53,7 +53,7 @@ def linear_gaussian(matcher: GraphMatcher, z: Any) -> FeatureSpec:
     if parents(model, [mean]) or evaluate(mean).any():
         raise UnsupportedModelError(f"the prior mean of {loadings.name!r} is not zero")
     if "factor_loadings" in (taken := matcher.variables):
-        # A scale that the factors' loadings share is no ratio of the features', and is left to NUTS.
+        # A scale that the factors' loadings share is not the features' ratio: NUTS takes it.
         scales = parents(model, parameters(taken["factor_loadings"])[1:])
         matcher.declined.update(rv for rv in scales if rv not in taken.values())
     spread, offset, center, known = _spread(matcher, "loading_ratio", sd), None, 0.0, 0.0
@@ -69,7 +69,7 @@ def linear_gaussian(matcher: GraphMatcher, z: Any) -> FeatureSpec:
 
 
 def _flexible_parts(matcher: GraphMatcher, x: Any) -> Flexibility | None:
-    """Take the variables of `Flexibility.declare`, which alone makes them and says how they enter."""
+    """Take the variables of `Flexibility.declare`, which alone makes them and relates them."""
     parts = [rv for rv in ancestors([x]) if rv.owner and isinstance(rv.owner.op, FlexibleRV)]
     parts = [rv for rv in parts if rv is rv.owner.outputs[-1]]
     if not parts:

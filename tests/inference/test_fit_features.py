@@ -62,8 +62,14 @@ def test_results_are_the_truth_under_the_users_names(fitted, truth, frame):
     assert fitted.n_features == 3
     assert fitted.assignments.index.equals(frame.index)
     assert list(fitted.loadings.columns) == list(frame.columns)
-    assert np.mean(fitted.assignments.to_numpy() == truth.z) > 0.99
-    np.testing.assert_allclose(fitted.loadings, truth.loadings, atol=0.5)
+    parts = truth.z.var(axis=0)[:, None] * truth.loadings**2
+    importance = np.mean(parts / (1 + parts.sum(axis=0)), axis=1)
+    order = np.argsort(-importance)
+    np.testing.assert_allclose(fitted.importance, importance[order], atol=0.02)
+    assert fitted.agreement.tolist() == [1, 1, 1]
+    assert (fitted.n_factors, fitted.intensity.max()) == (0, 0)
+    assert np.mean(fitted.assignments.to_numpy() == truth.z[:, order]) > 0.99
+    np.testing.assert_allclose(fitted.loadings, truth.loadings[order], atol=0.5)
     np.testing.assert_allclose(fitted.offset, 0, atol=0.4)
     np.testing.assert_allclose(fitted.noise_sd, 1, atol=0.15)
     assert np.std(fitted.reconstruct().to_numpy() - truth.z @ truth.loadings) < 0.2

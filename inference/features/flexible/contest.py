@@ -1,4 +1,4 @@
-"""The search of both models on a sample of the rows, which starts a chain in the one with more mass.
+"""The search of both models on a sample of rows, which starts a chain in the one with more mass.
 
 On all but the smallest tables the jump between them is never accepted, so this decides.
 """

@@ -67,7 +67,7 @@ def _next_factor(
 
     Returns a lower bound on its log evidence, and its scores, loadings and ratio.
     """
-    rows, columns = left.shape
+    rows = len(left)
     shrunk = left * np.sqrt(1 / (1 + 1 / (rows * (least * profile) ** 2)))
     scores = rng.standard_normal(rows)
     for _ in range(_STEPS):

@@ -11,9 +11,9 @@ _STEP = 1.5  # of a column's log scale, over the root of the number of its loadi
 
 
 class Regression:
-    """Of cells (N, D) over their `noise`, on scores (Q, N), with `weights` (N,) and the prior's `root` S (Q, Q).
+    """Of cells (N, D) over their `noise`, on scores (Q, N), with `weights` (N,).
 
-    `offset_sd` (D,) is zero if there is no offset.
+    `root` (Q, Q) is S. `offset_sd` (D,) is zero if there is no offset.
     """
 
     def __init__(

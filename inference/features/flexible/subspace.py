@@ -10,12 +10,13 @@ from ...chain import checkpoint
 _ROUNDS = 60
 _SPARE = 8  # directions followed beyond those kept, so that more can come in
 _ROBUST = 10.0  # the degrees of freedom by which rows far from the subspace count for less
-_WILD = 30.0  # in spreads of its column: where a cell is clipped
-_BY_CHANCE = 1e-6
+_WILD = 6.0  # times the range of the middle 98% of its column: where a cell is clipped
+_BY_CHANCE = 1e-6  # that independent columns are taken for principal components
+_GRID = 2.0**14  # steps in a column's spread
 
 
 class Subspace(NamedTuple):
-    """Uncorrelated `scores` (N, Q) of variance 1, the variance of each one's error, and the noise."""
+    """Uncorrelated `scores` (N, Q) of variance 1, their errors' variances, and the noise."""
 
     scores: np.ndarray
     errors: np.ndarray
@@ -27,7 +28,7 @@ def tame(x: np.ndarray) -> np.ndarray:
     low, middle, high = np.nan_to_num(
         np.nanquantile(x, [0.01, 0.5, 0.99], axis=0, method="nearest")
     )
-    reach = np.where(high > low, _WILD / 5 * (high - low), np.inf)
+    reach = np.where(high > low, _WILD * (high - low), np.inf)
     x = np.clip(x - middle, -reach, reach)
     return np.nan_to_num(x - np.nansum(x, axis=0) / np.maximum(np.sum(~np.isnan(x), axis=0), 1))
 
@@ -57,7 +58,11 @@ def find_subspace(
     rows, columns = x.shape
     least, most = (min(each, rows - 1, columns) for each in limits)
     spread = np.maximum(np.mean(x**2, axis=0), 1e-280)
-    noise = np.full(columns, np.median(spread)) if one_noise else spread / 2
+    # What follows amplifies rounding error, so on a grid it does not depend on the data's units.
+    unit = np.sqrt(np.median(spread) if one_noise else spread)
+    x = np.round(x / unit * _GRID) / _GRID
+    spread = np.maximum(np.mean(x**2, axis=0), _GRID**-2)
+    noise = np.full(columns, 1.0 if one_noise else 0.5)
     shape, weights = columns / rows, np.ones(rows)
     edge = 1 + shape + 2.91 * shape**0.5
     directions, size = np.empty((columns, 0)), 0
@@ -91,4 +96,4 @@ def find_subspace(
             break
     scores = white @ kept
     left, lengths, _ = np.linalg.svd(scores - scores.mean(axis=0), full_matrices=False)
-    return Subspace(left * rows**0.5, rows / np.maximum(lengths**2, 1e-12), np.sqrt(noise))
+    return Subspace(left * rows**0.5, rows / np.maximum(lengths**2, 1e-12), np.sqrt(noise) * unit)

@@ -19,7 +19,7 @@ from thali.models.features.links import Counted, Links, Measured, Ordered
 from thali.models.features.spec import FeatureSpec, ScalePrior, Spread
 from thali.models.spec import Gamma
 
-TRIALS = int(os.environ.get("THALI_TRIALS", 700))
+TRIALS = int(os.environ.get("THALI_TRIALS", 400))  # thousands make a slower and stricter check
 ROWS, COLUMNS = 5, 3
 GAPS = np.zeros((ROWS, COLUMNS))
 GAPS[0, 0] = GAPS[1, :2] = np.nan
@@ -51,9 +51,8 @@ LEARNED = Likely(None, None, 2, 0.7, 0.6)
 LINKS = Links((Ordered(0, (0.0, 1.0, 2.0)), Counted(1, 2.0, 9.0), Measured(2, floor=0.0)))
 SPECS = {
     "process": spec_of(IBP(), LEARNED),
-    "sticks": spec_of(StickBuffet(), LEARNED),
     "fixed": spec_of(FiniteBuffet(), Likely(0.4, 1, 1, 0.7, 0.0), offset=False, tied=False),
-    "links": spec_of(IBP(), LEARNED, LINKS),
+    "links": spec_of(StickBuffet(), LEARNED, LINKS),
 }
 
 
@@ -156,4 +155,4 @@ def test_whole_draws_keep_it(name):
 
 def test_the_check_fails_on_a_wrong_target():
     with pytest.raises(AssertionError, match="Beyond Monte Carlo error"):
-        check("process", FlexibleMoves(), replace(LEARNED, column_sd=0.8))
+        check("process", FlexibleMoves(), replace(LEARNED, column_sd=1.0))

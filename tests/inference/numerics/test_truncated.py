@@ -5,7 +5,7 @@ from scipy import special, stats
 
 from thali.inference.diagnostics.exactness import FALSE_ALARM
 from thali.inference.numerics.simd import WIDTH, splat, store
-from thali.inference.numerics.truncated import draw_between, moments
+from thali.inference.numerics.truncated import draw_between, moments, quantile
 
 INF = np.inf
 INTERVALS = [
@@ -49,3 +49,21 @@ def test_moments_are_scipys(ends):
 def test_moments_hold_in_a_far_tail():
     expected = special.log_ndtr(-1e6), -1e6, 0.0
     np.testing.assert_allclose(moments_of(-INF, -1e6), expected, rtol=1e-9, atol=0.5)
+
+
+@numba.njit
+def quantile_of(lower, upper, share):
+    result = np.empty((2, WIDTH))
+    point, mass = quantile(splat(lower), splat(upper), splat(share))
+    store(result, 0, point)
+    store(result, WIDTH, mass)
+    return result[:, 0]
+
+
+@pytest.mark.parametrize("ends", [each for each in INTERVALS if each[0] < 10])
+def test_quantiles_are_those_of_the_truncated_law(ends):
+    law, leans_right = stats.truncnorm(*ends), not sum(ends) < 0
+    for share in (1e-4, 0.3, 0.5, 0.999):
+        point, mass = quantile_of(*ends, share)
+        assert point == pytest.approx(law.isf(share) if leans_right else law.ppf(share), abs=1e-8)
+    assert mass == pytest.approx(stats.norm.pdf(point) / law.pdf(point), rel=1e-8)
