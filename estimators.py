@@ -187,7 +187,7 @@ class LatentFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
         *,
         max_features: int | None = None,
         offset: bool = True,
-        noise: str = "per-column",
+        noise: str | None = None,
         columns: dict[Any, Any] | None = None,
         draws: int = 1000,
         tune: int | None = None,

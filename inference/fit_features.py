@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..models.features.builder import DEFAULT_SLOTS, feature_spec, for_shared_noise, require_kinds
+from ..models.features.builder import (
+    DEFAULT_SLOTS,
+    are_components,
+    feature_spec,
+    for_shared_noise,
+    require_kinds,
+)
 from ..models.features.laws import IBP, LAWS, FeaturePrior
 from ..models.features.links import Links
 from ..models.features.spec import FeatureSpec
@@ -20,9 +26,15 @@ from .features.chain import FeatureChain
 from .features.records import kept_every
 from .results.feature_groups import make_groups
 from .results.features import FeatureFit
+from .results.notes import Note
 from .steps.features import FeatureGibbs
 from .steps.with_nuts import ChainWithNuts
 
+_COMPONENTS = Note(
+    "The columns are uncorrelated, as principal components are, so they were given one noise. "
+    'Pass noise="per-column" if they do not share a unit.',
+    "model",
+)
 _MOST_SLOTS = 864
 _SPARE_SLOTS = 8  # the fewest that a truncation over shards has beyond the features found
 
@@ -33,7 +45,7 @@ def fit_features(
     prior: str | FeaturePrior | None = None,
     max_features: int | None = None,
     offset: bool = True,
-    noise: str = "per-column",
+    noise: str | None = None,
     alpha: Any = None,
     noise_sd: Any = None,
     loading_sd: Any = None,
@@ -61,7 +73,8 @@ def fit_features(
         One row an observation. NaN means missing.
     prior, max_features, offset, noise, alpha, noise_sd, loading_sd, columns, resolution
         As in `latent_features`. Left alone, `max_features` grows until it does not bind. The
-        default prior is "ibp", or for a Dask collection "beta-bernoulli" with room to spare.
+        default prior is "ibp", or for a Dask collection "beta-bernoulli" with room to spare. The
+        default noise is "per-column", or "shared" if the columns are principal components.
     intensity : bool or float, optional
         Whether a held feature's strength may vary from row to row, by an amount that is learned.
         A number fixes its standard deviation.
@@ -90,13 +103,19 @@ def fit_features(
     )
     require_kinds(columns)
     opened = open_table(table, sampling, None, columns, resolution)
-    if alike := for_shared_noise(opened[0], noise, columns):
+    if alike := for_shared_noise(opened[0], noise or "per-column", columns):
         opened = open_table(table, sampling, None, alike, resolution)
     rows, shards, sampling = opened
     if prior is None:
         prior = "beta-bernoulli" if shards else "ibp"
     usual = not shards and (bool(offset) or noise != "shared")
     parts = [usual if each is None else each for each in (intensity, factors)]
+    remarks = [PLAIN_OVER_SHARDS] if shards and None in (intensity, factors) else []
+    if noise is None:
+        noise = "per-column"
+        if parts[1] and noise_sd is None and not shards and are_components(rows):
+            noise, loading_sd = "shared", "per-feature" if loading_sd is None else loading_sd
+            remarks.append(_COMPONENTS)
     options = (
         offset,
         noise,
@@ -149,9 +168,7 @@ def fit_features(
 
         def assemble() -> FeatureFit:
             groups, more = make_groups(own.spec, rows, records, every, keep_assignments, others)
-            if shards and (intensity is None or factors is None):
-                more.append(PLAIN_OVER_SHARDS)
-            return FeatureFit.from_groups(rows, groups, notes + more, spec)
+            return FeatureFit.from_groups(rows, groups, notes + more + remarks, spec)
 
         return assemble
 

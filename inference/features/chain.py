@@ -194,6 +194,7 @@ class FeatureChain(SpecChain[FeatureSpec]):
         part = replace(spec, x=spec.x[rows], mean=mean, z=replace(spec.z, rows=len(rows)))
         chain = copy.copy(self) if whole else FeatureChain(part, self.moves)
         chain.start(self.rng, 0, 0)
+        chain.sampler.recount()
         return chain
 
     def record(self, statistics: dict[str, Any]) -> Draw:

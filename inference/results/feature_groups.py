@@ -16,8 +16,6 @@ from ...models.spec import Learned
 from ..diagnostics.feature_alignment import FeatureAlignment, align_features
 from ..draws import Draw, Draws
 from ..features.flexible.records import scored_every
-from ..features.flexible.subspace import are_components, tame
-from ..features.search.explore import SAMPLE_ROWS
 from .feature_effects import Effects, feature_means
 from .feature_factors import FlexibleDraws, prevails
 from .notes import Note
@@ -54,7 +52,6 @@ def make_groups(
         white = alignment.loadings(loadings).mean(axis=(0, 1)) / noise
         long = np.vecdot(white, white) > 2 * (white.shape[1] + np.log(rows))
         real |= long & (alignment.presence.min(axis=0) > 0.9)
-    one_unit = spec.shared_noise or (not spec.links and are_components(tame(spec.x[:SAMPLE_ROWS])))
     noise = noise + np.zeros(loadings.shape[3])
     if flexible := FlexibleDraws.of(chains, scored_every(spec, len(chains[0]), every), rows):
         turned = flexible.wrongly_turned(alignment)
@@ -62,7 +59,7 @@ def make_groups(
             flipped=alignment.flipped ^ (turned & (alignment.slots >= 0))
         )
         probability[:, turned] = 1 - probability[:, turned]
-    effects = Effects.of(alignment, loadings, frequencies, noise, one_unit)
+    effects = Effects.of(alignment, loadings, frequencies, noise, spec.shared_noise)
     if flexible:
         factors = flexible.rotated_factors(noise, spec.offset is not None, relation)
         white = factors["loadings"].values.mean(axis=(0, 1))[:, relation.kept] / noise
@@ -124,7 +121,7 @@ def make_groups(
     own_coords = {"feature": np.arange(real.sum()), "measure": measures(table, spec.links)[0]}
     groups = {
         "posterior": xr.Dataset(posterior, coords | own_coords),
-        "estimate": xr.Dataset(estimate, attrs={"one_unit": int(one_unit)}),
+        "estimate": xr.Dataset(estimate, attrs={"one_unit": int(spec.shared_noise)}),
         "states": states,
         "relation": xr.Dataset(
             {name: (dims, x) for dims, (name, x) in zip(axes, vars(relation).items(), strict=True)}

@@ -128,8 +128,7 @@ class FeatureFit(Fit):
     def importance(self) -> np.ndarray:
         """(features,): each one's share of a column's variance, on average over the columns.
 
-        If the noise is shared, or the columns are principal components, it is the share of the sum
-        of their variances.
+        If the noise is shared, it is the share of the sum of the columns' variances.
         """
         return self._effects.shares[0]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import scipy
 from pytensor.graph.basic import Variable
 
 from ..data.redundancy import fine_spread
@@ -23,6 +24,9 @@ _PROBIT_NOISE = (
     1.0,
     1 + 1e-9,
 )  # the data cannot tell it from the loadings' scale, so it is held at 1
+_BY_CHANCE = 1e-6  # that independent columns are taken for principal components
+_MOST_COMPONENTS = 1000  # past which the test would cost more than a draw's search
+_FAR = 10.0  # in spreads of a column
 _MOST_PROBIT_RATIO = 10.0  # at which nearly every flag is certain, so the data cannot bound it
 
 
@@ -116,6 +120,23 @@ def for_shared_noise(table: Table, noise: str, columns: Any) -> dict[Any, Any] |
         return None
     discrete = [name for name, x in kinds.items() if x.kind != "continuous" and not x.levels]
     return dict.fromkeys(discrete, "continuous") | dict(columns or {})
+
+
+def are_components(table: Table) -> bool:
+    """Whether the columns are far less correlated than chance allows, as principal components are.
+
+    Those share a unit, and their sizes are all that is left to show which directions matter.
+    """
+    rows, columns = len(table.values), len(table.modelled)
+    if not 1 < columns <= min(rows, _MOST_COMPONENTS) or Links.of(table):
+        return False
+    # Wild cells would make any columns look uncorrelated, unless each counted for little.
+    x = np.nan_to_num((table.values - table.center) / table.unit)[:, table.modelled]
+    x = x.clip(-_FAR, _FAR)
+    x -= x.mean(axis=0)
+    x /= np.maximum(np.linalg.norm(x, axis=0), 1e-300)
+    squares = rows * np.sum(np.triu(x.T @ x, 1) ** 2)
+    return bool(scipy.special.chdtr(columns * (columns - 1) / 2, squares) < _BY_CHANCE)
 
 
 def feature_spec(

@@ -73,7 +73,8 @@ def test_a_saved_fit_predicts_new_rows_as_well_as_the_truth(fitted, tmp_path):
 
 
 def test_the_textbook_model_has_neither_and_needs_more_features():
-    found = fit(varied(rows=150)[0], offset=False, noise="shared", draws=10, tune=2, max_features=8)
+    with pytest.warns(UserWarning, match="All 8 slots"):
+        found = fit(varied(rows=150)[0], offset=False, noise="shared", draws=10, max_features=8)
     assert found.source.flexible is None
     assert (found.n_features, found.n_factors) == (8, 0)
 
@@ -81,10 +82,12 @@ def test_the_textbook_model_has_neither_and_needs_more_features():
 @pytest.mark.parametrize("law", [stats.norm, stats.expon, stats.t(3), stats.uniform(0, 4)])
 def test_factors_alone_show_no_feature(law):
     rng = np.random.default_rng(1)
-    found = fit(rng.normal(law.rvs((300, 2), random_state=rng) @ rng.normal(size=(2, 12)), 0.5))
+    found = fit(
+        rng.normal(law.rvs(size=(300, 2), random_state=rng) @ rng.normal(size=(2, 12)), 0.5)
+    )
     assert (found.n_features, found.n_factors) == (0, 2)
     assert "explained instead by 2 continuous factors" in str(found)
-    assert valley((law.rvs(2000, random_state=rng) - law.median()) / 3) < CLEAR_VALLEY
+    assert valley((law.rvs(size=2000, random_state=rng) - law.median()) / 3) < CLEAR_VALLEY
 
 
 def test_principal_components_keep_their_features():
@@ -94,6 +97,7 @@ def test_principal_components_keep_their_features():
     assert found.n_features == 3
     assert matches(found.assignments, z).min() > 0.95
     assert found.importance.sum() > 0.6
+    assert "principal components" in str(found)
 
 
 def test_ratings_with_gaps_have_factors_too():
@@ -175,7 +179,7 @@ def test_a_users_model_runs_the_same_chain():
 
 def test_the_verdict_names_the_features_that_every_chain_has(fitted):
     idata = fitted.idata.copy(deep=True)
-    idata["estimate/presence"].values[1, 1] = 0
+    idata["estimate/presence"].values[1, 1] = idata["posterior/frequency"].values[1, :, 1] = 0
     found = thali.FeatureFit(idata)
     assert not found.converged
     assert found.agreement.tolist() == [1, 0.5, 1]

@@ -23,4 +23,5 @@ class Blends:
         return np.sum(self.pulls**2 * self.variances + np.log(self.variances / BLEND_SD**2)) / 2
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        return rng.normal(self.pulls * self.variances, np.sqrt(self.variances)) @ self.vectors.T
+        noise = rng.standard_normal(self.pulls.shape) @ self.vectors
+        return (self.pulls * self.variances + np.sqrt(self.variances) * noise) @ self.vectors.T

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...chain import checkpoint
 from ..links.intervals import IntervalSampler
 from ..search.explore import SAMPLE_ROWS, Limits
 from .growth import grow
@@ -18,10 +19,11 @@ if TYPE_CHECKING:
 
 _FIRST_LOOK = 1e9  # the plain search's work, about a fifth of a second, before it must be near
 _NEAR = 0.15  # nats a row
-# The plain model's draws are several times cheaper, so it is given the benefit of the doubt: the
-# error of the masses, in nats a row; and in nats a column, what uneven loadings alone can gain.
-_DOUBT_A_ROW, _DOUBT_A_COLUMN = 0.05, 2.0
-_STEADYING = 3  # draws, from a mode to a typical point
+# Where neither has a factor, the plain model has the benefit of the doubt: its draws are cheaper.
+_DOUBT = 0.05  # nats a row
+_STEADYING = 3  # draws from a mode to a typical point, and between two estimates of its mass
+_CELLS = 20_000  # a smaller table's mass is estimated several times, as it is cheap and uncertain
+_MOST_ESTIMATES = 6
 
 
 def search_both(chain: "FeatureChain") -> None:
@@ -58,23 +60,29 @@ def _search_plain(chain: "FeatureChain", other: "FeatureChain") -> tuple[float, 
     Where the plain model fits badly it would add features without end. So it goes on past a first
     look only if it is then near, and never to far more features than the table has directions.
     """
-    assert chain.flexible
     assert other.flexible
     state, size = chain.sampler.state, len(other.flexible.scores) - 1
-    bar = log_mass(other.flexible, chain.rng) - np.dot(
-        state.x.shape, [_DOUBT_A_ROW, _DOUBT_A_COLUMN]
-    )
+    bar = _mass(other) - _DOUBT * len(state.x) * (not len(other.flexible.factor_ratios))
     state.z[:] = other.sampler.state.z
     _copy_shape(other, chain)
     for limits in (Limits(_FIRST_LOOK, size + 3), Limits(features=2 * size + 8)):
         chain.sampler.recount()
         ended = chain.search_plain(limits)
-        for _ in range(_STEADYING):
-            chain.sampler.draw(chain.rng, chain.stream)
-        gain = log_mass(chain.flexible, chain.rng) - bar
+        gain = _mass(chain) - bar
         if ended or not -_NEAR * len(state.x) < gain < 0:
             break
     return gain, ended
+
+
+def _mass(chain: "FeatureChain") -> float:
+    assert chain.flexible
+    sampler, masses = chain.flexible if chain.flexible.tails else chain.sampler, []
+    for _ in range(min(1 + _CELLS // chain.sampler.state.x.size, _MOST_ESTIMATES)):
+        for _ in range(_STEADYING):
+            checkpoint()
+            sampler.draw(chain.rng, chain.stream)
+        masses.append(log_mass(chain.flexible, chain.rng))
+    return float(np.mean(masses))
 
 
 def _copy_shape(source: "FeatureChain", target: "FeatureChain") -> None:

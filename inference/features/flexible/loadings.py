@@ -31,6 +31,7 @@ class Regression:
         weighted = centered * weights
         values, vectors = np.linalg.eigh(root.T @ (weighted @ centered.T) @ root)
         self.values, self.basis = np.maximum(values, 0)[:, None], root @ vectors
+        self.vectors = vectors
         self.pulls, self.center = self.basis.T @ (weighted @ cells) / noise, center @ self.basis
         self.means = weights @ cells / (self.total * noise)
         self.doubt = offset_sd**2 + 1 / self.total  # the variance of the means, given the loadings
@@ -58,7 +59,8 @@ class Regression:
         """(Q + 1, D): the loadings and then the offset. A draw without the means is corrected."""
         variances = 1 / (self.values + scales**-2)
         noise = rng.standard_normal((len(variances) + 2, len(scales)))
-        rotated = variances * self.pulls + np.sqrt(variances) * noise[2:]
+        # Turned, so that the draw does not depend on which eigenvectors rounding error chose.
+        rotated = variances * self.pulls + np.sqrt(variances) * (self.vectors.T @ noise[2:])
         miss = self.means - self.center @ rotated - np.sqrt(self.doubt) * noise[0]
         spread = self.doubt + self.center**2 @ variances
         rotated += variances * self.center[:, None] * (miss / spread)

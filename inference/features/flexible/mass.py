@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import entr, logit
+from scipy.special import entr, logit, logsumexp, ndtri
 
 from ...draws import Arrays
 from ..prior import log_list_prior
@@ -11,6 +11,7 @@ from .rows import RowModel, RowSums
 from .sampler import FlexibleSampler
 
 SCALE_COST = 2.0  # nats that a learned scale costs, beyond its prior density
+_NODES = 16  # of a column's scale
 
 
 def _sum_rows(
@@ -31,7 +32,8 @@ def log_mass(sampler: FlexibleSampler, rng: np.random.Generator) -> float:
     """Roughly, the log posterior mass of the mode that a draw of either model is in.
 
     It is the likelihood with each row's features and scores summed out, less what the parameters
-    cost: the divergence of their conditional posterior from their prior.
+    cost: the divergence of their conditional posterior from their prior. The plain model is
+    credited with what the columns' scales would gain it, since they alone change no answer.
     """
     state, scales, prior, slots = sampler.state, sampler.scales, sampler.prior, sampler.slots
     if not sampler.tails:
@@ -55,6 +57,10 @@ def log_mass(sampler: FlexibleSampler, rng: np.random.Generator) -> float:
         if sd := prior.column_sd:
             known = np.log1p(2 * sd**2 * np.sum(np.expm1(-growth) ** 2, axis=0))
             cost += np.sum(known + (sampler.log_scales / sd) ** 2 - 1) / 2
+    elif sd := prior.column_sd:
+        base, nodes = sampler.profile / state.noise, sd * ndtri((np.arange(_NODES) + 0.5) / _NODES)
+        uneven = logsumexp([regression.log_evidence(base * math.exp(c)) for c in nodes], axis=0)
+        cost -= max(np.sum(uneven - math.log(_NODES) - regression.log_evidence(base)), 0)
     total = _sum_rows(sampler, sampler, rng).log_density.sum()
     if not sampler.tails:
         sampler.clear()

@@ -8,7 +8,7 @@ from ...chain import checkpoint
 from ...numerics.streams import Stream
 from ..links.intervals import IntervalSampler
 from .sampler import FlexibleSampler
-from .subspace import Subspace, are_components, find_subspace, tame
+from .subspace import Subspace, find_subspace, tame
 from .two_state import TwoState, claim_features
 
 _FILLS = 2  # times that gaps and latent cells are drawn under the subspace, and it is found again
@@ -35,7 +35,7 @@ def start_flexible(sampler: FlexibleSampler, rng: np.random.Generator, stream: S
         _install(sampler, [], np.empty((len(state.x), 0)), rng, stream)
     x = tame(state.x if plain.cells else state.rows(slice(None)))
     columns = sampler.scales.of_column
-    one_noise = are_components(x) or (len(columns) > 1 and columns[0] == columns[-1] >= 0)
+    one_noise = len(columns) > 1 and columns[0] == columns[-1] >= 0
     limits = prior.factors or 0, min(slots + prior.slots, len(state.x) // 2, x.shape[1] - 1)
     limits = limits[0], max(limits)
     space = find_subspace(x, limits, one_noise, _FINE, rng)

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import chi2
 
 from ...chain import checkpoint
 
@@ -11,7 +10,6 @@ _ROUNDS = 60
 _SPARE = 8  # directions followed beyond those kept, so that more can come in
 _ROBUST = 10.0  # the degrees of freedom by which rows far from the subspace count for less
 _WILD = 6.0  # times the range of the middle 98% of its column: where a cell is clipped
-_BY_CHANCE = 1e-6  # that independent columns are taken for principal components
 _GRID = 2.0**14  # steps in a column's spread
 
 
@@ -31,19 +29,6 @@ def tame(x: np.ndarray) -> np.ndarray:
     reach = np.where(high > low, _WILD * (high - low), np.inf)
     x = np.clip(x - middle, -reach, reach)
     return np.nan_to_num(x - np.nansum(x, axis=0) / np.maximum(np.sum(~np.isnan(x), axis=0), 1))
-
-
-def are_components(x: np.ndarray) -> bool:
-    """Whether tame columns are far less correlated than chance allows, as principal components are.
-
-    Those share a unit, and their sizes are all that is left to show the directions that matter.
-    """
-    rows, columns = x.shape
-    if not 1 < columns <= rows:
-        return False
-    unit = x / np.maximum(np.linalg.norm(x, axis=0), 1e-300)
-    squares = np.sum(np.triu(unit.T @ unit, 1) ** 2)
-    return bool(chi2.cdf(rows * squares, columns * (columns - 1) / 2) < _BY_CHANCE)
 
 
 def find_subspace(
