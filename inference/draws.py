@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..models.families.shared import Shared
+
 FEWEST_DRAWS = 50  # of a chain, for anything to be judged of it
 
 type Arrays = dict[str, np.ndarray]
@@ -23,7 +25,7 @@ class Draws:
         The number of parts of each draw.
     parts : dict of arrays (part, ...)
         What each part has, draw after draw: draw d of chain c, with s = c x draws + d, owns
-        `starts[s]:starts[s + 1]`.
+        `starts[s]:starts[s + 1]`. A family's `shared` parameters are `Shared`, and not arrays.
     whole : dict of arrays (chain, draw, ...)
         What each draw has once.
     """
@@ -39,7 +41,7 @@ class Draws:
         shape, first = (len(chains), len(chains[0])), next(iter(parts[0]))
         return cls(
             np.reshape([len(each[first]) for each in parts], shape),
-            {name: np.concatenate([each[name] for each in parts]) for name in _common(parts)},
+            {name: _join([each[name] for each in parts]) for name in _common(parts)},
             {
                 name: np.reshape([each[name] for each in wholes], shape + np.shape(wholes[0][name]))
                 for name in _common(wholes)
@@ -67,6 +69,8 @@ class Draws:
 
     def take(self, chosen: np.ndarray) -> Self:
         """Only the draws `chosen`, (chain, kept)."""
+        if np.array_equal(chosen, np.arange(self.sizes.size).reshape(self.sizes.shape)):
+            return self
         kept, place = self.members(chosen), np.unravel_index(chosen, self.sizes.shape)
         parts = {name: each[kept] for name, each in self.parts.items()}
         whole = {name: each[place] for name, each in self.whole.items()}
@@ -99,3 +103,11 @@ def log_mean_exp(values: np.ndarray) -> np.ndarray:
 
 def _common(mappings: Sequence[Mapping[str, Any]]) -> list[str]:
     return [name for name in mappings[0] if all(name in each for each in mappings)]
+
+
+def _join(pieces: list[Any]) -> Any:
+    """A part's values, from those of each draw."""
+    if not isinstance(pieces[0], Shared):
+        return np.concatenate(pieces)
+    owners = np.repeat(np.arange(len(pieces)), [len(each) for each in pieces])
+    return Shared(np.concatenate([each.values for each in pieces]), owners)

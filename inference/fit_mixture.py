@@ -1,11 +1,13 @@
 """From a table to a mixture fit, in one call."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ..models.families.base import Family
-from ..models.families.gaussian.priors import ComponentPrior
+from ..models.families.gaussian.priors import ComponentPrior, as_prior
+from ..models.families.measurements import Measurements
 from ..models.mixture.builder import choose_weights, mixture_spec, with_weights
 from ..models.mixture.spec import MixtureSpec
 from ..models.mixture.weights import WeightPrior
@@ -29,7 +31,7 @@ def fit_mixture(
     components: int | None = None,
     *,
     weights: str | WeightPrior | None = None,
-    covariance: str = "full",
+    covariance: str = "auto",
     family: str = "normal",
     prior: str | ComponentPrior = "conjugate",
     columns: Mapping[Any, str | Family] | None = None,
@@ -84,10 +86,10 @@ def fit_mixture(
     where = cores, random_seed, progressbar, mp_ctx, client
     sampling, loss = Sampling(draws, tune, chains, *where, target_accept), Loss(loss).value
     weight_prior, slots = choose_weights(components, weights, max_components)
+    options = Measurements(family, covariance, as_prior(prior))
     rows, shards, sampling = open_table(table, sampling, counts, columns, resolution)
     sampling, threads = sampling.share_cores(rows.values.size)
-    options = {"family": family, "covariance": covariance, "prior": prior}
-    single = mixture_spec(rows, columns, options)
+    single = mixture_spec(rows, columns, replace(options, sharded=shards is not None))
     thinning(single, 1, chains, draws)  # which refuses at once what cannot be stored
 
     def run(most: int, may_grow: bool) -> tuple[MixtureSpec, Any, Any]:

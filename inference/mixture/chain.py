@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from threadpoolctl import threadpool_limits
 
+from ...models.families.shared import Shared
 from ...models.memory import require_memory
 from ...models.mixture.finite import FixedNumber
 from ...models.mixture.spec import MixtureSpec, Weighting
@@ -66,7 +67,8 @@ class MixtureChain(SpecChain[MixtureSpec]):
             self.spec.families, Weighting(FixedNumber, (1.0,), (None,)), 2, few.values
         )
         chain = MixtureChain(spec, MixtureOptions(rounds=1, split_merges=1, reseats=0))
-        if few.values.shape[1] <= 100:  # beyond that, even this takes longer than loading
+        # Beyond that, even this takes longer than loading.
+        if sum(family.dimensions for family in spec.families) <= 100:
             chain.start(np.random.default_rng(0), 1, 0)
             chain.advance()
 
@@ -197,7 +199,8 @@ class MixtureChain(SpecChain[MixtureSpec]):
         parts = {"weights": weights, "held": statistics["held"][:size]}
         whole = {name: statistics[name] for name in ("loglik", "capped")}
         for block, family in zip(sampler.blocks, self.spec.families, strict=True):
-            own = block.record(self.rng, size)
+            own: Any = block.record(self.rng, size)
+            own[0].update({name: Shared(own[0][name], np.zeros(size, int)) for name in family.shared & set(own[0])})
             parts, whole = parts | family.named(own[0]), whole | family.named(own[1])
         for i in sampler.weights.learned if sampler.weights else ():
             whole[self.spec.weights.names[i]] = sampler.weights.parameters[i]  # type: ignore[union-attr]
@@ -265,6 +268,6 @@ def thinning(spec: MixtureSpec, components: int, chains: int, draws: int) -> int
     size, every = 8 * chains * draws * components * sum(x.entries for x in spec.families), 1
     while size / every > _MOST_BYTES and draws >= 2 * every * FEWEST_DRAWS:
         every *= 2
-    remedy = 'Use covariance="diagonal", fewer columns or fewer chains.'
+    remedy = 'Use covariance="factor", fewer columns or fewer chains.'
     require_memory(2 * size / every, "Storing the draws' components", remedy)
     return every

@@ -148,12 +148,10 @@ class Densities(NamedTuple):
         return self._replace(kernels=[kernel.sharpened(filling) for kernel in self.kernels])
 
     def affordable(self, values: np.ndarray, least: int) -> int:
-        """How many mixtures can integrate over the rows' intervals in about five seconds."""
+        """How many mixtures can be held against the rows in about five seconds."""
         some = values[:: len(values) // 1000 + 1]
-        vague = self.vague(some)
-        lines = np.sum(vague | np.isnan(some), axis=1) * vague.any(axis=1)
-        each = 1e-9 * np.mean(10 * lines + 0.14 * lines**3) * len(values) * self.sizes.mean()
-        return max(least, int(5 / (each + 1e-9)))
+        each = sum(x.seconds(x.family.cells(some), self.sizes.mean()) for x in self.kernels)
+        return max(least, int(5 / (each * len(values) + 1e-9)))
 
     def draw_gaps(self, values: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         """(n, gap): draws of the gaps in row-major order."""
@@ -193,7 +191,8 @@ class Densities(NamedTuple):
             kernel.density(kernel.family.cells(values), order, stored, capacity)
             for kernel, stored in zip(self.kernels, self.stored, strict=True)
         ]
-        return _Batch(start + order, densities, pin(new_scorer(map(pin, densities), capacity)))
+        states = [pin(x.compiled(each)) for x, each in zip(self.kernels, densities, strict=True)]
+        return _Batch(start + order, densities, pin(new_scorer(states, capacity)))
 
     def _batches(self, values: np.ndarray) -> Iterator[_Batch]:
         for start in range(0, len(values), _ROWS):

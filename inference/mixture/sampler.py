@@ -80,7 +80,8 @@ class MixtureSampler:
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         self.__dict__.update(attributes)
-        self.product = pin(Product(self.membership, tuple(pin(b.tally) for b in self.blocks)))
+        tallies = tuple(pin(tally) for block in self.blocks for tally in block.tallies)
+        self.product = pin(Product(self.membership, tallies))
         self.scorer = self._new_scorer([block.density for block in self.blocks])
         self._scorers = {0: self.scorer}
 
@@ -149,6 +150,8 @@ class MixtureSampler:
                 self.overflowed, empty = len(empty) > room, empty[:room]
             self.draw_weights(stream, empty, weights.law.threshold)
         self.draw_components(rng, stream, adaptation)
+        for block in self.blocks:
+            block.draw_shared(rng, self.size)
 
     def draw_weights(
         self, stream: Stream, empty: np.ndarray = _NO_WEIGHTS, least: float = 0.0
@@ -181,6 +184,8 @@ class MixtureSampler:
 
     def relabel(self, stream: Stream) -> None:
         """A sweep, however many clusters it makes."""
+        for block in self.blocks:
+            block.begin_sweep(self.size)
         key, tiles = begin_sweep(self.scorer, stream, self.size), len(self.membership.changed)
         self._sweeps += 1
         self.latent = True in [block.latent for block in self.blocks]

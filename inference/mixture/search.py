@@ -35,15 +35,13 @@ def search(
     found: Snapshot, weights: WeightModel, table: LaidOut, rng: np.random.Generator, stream: Stream
 ) -> Snapshot:
     """Parameters in a good mode. Those `found` so far supply only the hyperparameters."""
-    length, columns = table.values.shape
+    length, columns = len(table.values), sum(x.family.dimensions for x in table.kernels)
     # Counted rows are never expanded to many times their own cost.
     limit, size, first = min(table.total, max(length, 20_000)), max(2500, 100 * columns), True
     while True:
         size = limit if 1.5 * size > limit else size
-        stage = _Search(
-            table.sample(rng, size), replace(weights, rows=size, learned={}), rng, stream
-        )
-        stage.sampler.restore(found)
+        own = replace(weights, rows=size, learned={})
+        stage = _Search(table.sample(rng, size), own, found, rng, stream)
         if first:
             stage.start()
         else:
@@ -87,7 +85,7 @@ class _Search:
     """The search on one sample of rows."""
 
     def __init__(
-        self, table: LaidOut, weights: WeightModel, rng: np.random.Generator, stream: Stream
+        self, table: LaidOut, weights: WeightModel, found: Snapshot, rng: np.random.Generator, stream: Stream
     ) -> None:
         self.rng, self.stream, self.law = rng, stream, weights.law
         self.most = int(np.flatnonzero(np.isfinite(self.law.log_v))[-1])
@@ -95,6 +93,9 @@ class _Search:
         self.room = 2 * self.most + _OVERFIT
         self.sampler = MixtureSampler(*table.start(self.room))
         self.sampler.weights, self.blocks = weights, self.sampler.blocks
+        self.sampler.restore(found)
+        for block in self.blocks:
+            block.begin_search(rng)
         self.labels = self.sampler.membership.labels[: table.total]
         self.score = -math.inf
         some = np.arange(0, table.total, table.total // 2000 + 1)
@@ -102,7 +103,7 @@ class _Search:
         low, high = np.quantile(self._rows(some), [0.05, 0.95], axis=0)
         self.unit = np.where(high > low, high - low, 1.0)
         self.correlated = any(block.correlated for block in self.blocks)
-        self.entries = 2 * self.sampler.costs.entries - len(self.unit)
+        self.entries = max(2 * self.sampler.costs.entries - len(self.unit), len(self.unit))
         self._pace(clusters=1)
 
     def _pace(self, clusters: int) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ...models.data.table import Table
-from ...models.families.base import Family
+from ...models.families.base import Family, Pooled
 from ...models.memory import require_memory
 from ..diagnostics import partitions
 from ..diagnostics.alignment import LabelDraws, draw_partitions, estimate_labels
@@ -119,19 +119,27 @@ class MixtureFit(Fit, MixturePredictive):
 
         For Student-t components these are the scale matrices.
         """
-        count, columns = len(self.weights), len(self.table.columns)
-        require_memory(8 * count * columns**2, "The full matrices", "Read idata.posterior.")
-        result = np.zeros((count, columns, columns))
-        for family in self.families:
-            place = np.ix_(range(count), family.columns, family.columns)
-            own = family.covariances(self._idata["posterior"])
-            result[place] = np.where(result[place] == 0, own, result[place])
+        result = self.covariances_of(np.arange(len(self.table.columns)))
         for j, column in enumerate(self.table.schema):
             if column.kind == "ignore":
                 unknown = 0.0 if column.terms or len(column.support) == 1 else np.nan
                 result[:, j] = sum(weight * result[:, k] for k, weight in column.terms)
                 result[..., j] = sum(weight * result[..., k] for k, weight in column.terms)
                 result[:, j, j] += unknown
+        return result
+
+    def covariances_of(self, positions: np.ndarray) -> np.ndarray:
+        """The same, among the columns at some positions. One that is left out has zeros."""
+        count, stored = len(self.weights), self._idata["components"]
+        require_memory(16 * count * len(positions) ** 2, "The full matrices", "Use covariances_of.")
+        pooling = groups.pool(self.draws, groups.stored_links(stored), count, stored.attrs["fixed"])
+        clusters = Pooled(self._idata["posterior"], self.draws.parts, pooling)
+        result = np.zeros((count, len(positions), len(positions)))
+        for family in self.families:
+            if len(places := np.flatnonzero(np.isin(positions, family.columns))):
+                own = family.covariances(family.places(positions[places]), clusters)
+                at = np.ix_(range(count), places, places)
+                result[at] = np.where(result[at] == 0, own, result[at])
         return result
 
     def predict_proba(self, rows: Any = None) -> Any:

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from ...models.data.table import Table
 from ...models.families.base import Family
+from ...models.families.shared import Shared
 from ...models.memory import require_memory
 from ..diagnostics.alignment import ClusterLinks, draw_partitions, find_clusters
 from ..diagnostics.partitions import Loss
@@ -94,6 +95,14 @@ def _draw_held(table: Table, densities: Densities, rng: np.random.Generator) -> 
     return np.concatenate(held)
 
 
+def pool(draws: Draws, links: ClusterLinks, count: int, fixed: bool) -> sparse.csr_array:
+    """The `pooling` of `Family.describe`."""
+    slots, held = draws.owners[links.components] * count + links.clusters, draws.parts["held"]
+    rows = np.ones(len(slots)) if fixed else held[links.components] * links.shares
+    shares = rows / np.bincount(slots, rows)[slots]
+    return sparse.csr_array((shares, (slots, links.components)), (draws.sizes.size * count, len(held)))
+
+
 def _posterior(
     table: Table, families: Sequence[Family], draws: Draws, links: ClusterLinks, fixed: bool
 ) -> xr.Dataset:
@@ -102,9 +111,7 @@ def _posterior(
     slots = draws.owners[links.components] * count + links.clusters
     weights = np.bincount(slots, draws.parts["weights"][links.components] * links.shares)
     weights = weights.reshape(*shape, count)
-    rows = np.ones(len(slots)) if fixed else held[links.components] * links.shares
-    shares = rows / np.bincount(slots, rows)[slots]
-    pooling = sparse.csr_array((shares, (slots, links.components)), (weights.size, len(held)))
+    pooling = pool(draws, links, count, fixed)
     variables: dict[str, Any] = {
         "weights": ((*_SAMPLE, "cluster"), weights / weights.sum(axis=-1, keepdims=True))
     }
@@ -128,8 +135,9 @@ def _components(
 ) -> xr.Dataset:
     """The unaligned components of the draws that predictions use, and their links to clusters."""
     variables: dict[str, Any] = {"sizes": (("chain", "kept_draw"), draws.sizes)}
-    for name, values in draws.parts.items():
-        variables[name] = ("component", *(f"{name}_{i}" for i in range(1, values.ndim))), values
+    for name, part in draws.parts.items():
+        values, along = (part.values, "stored") if isinstance(part, Shared) else (part, "component")
+        variables[name] = (along, *(f"{name}_{i}" for i in range(1, values.ndim))), values
     variables |= {f"link_{name}": ("link", values) for name, values in links._asdict().items()}
     bare = encode(tuple(family.without_prior() for family in families))
     return xr.Dataset(variables, attrs={"families": bare, "fixed": int(fixed)})
@@ -138,7 +146,9 @@ def _components(
 def stored_draws(group: Any) -> Draws:
     """The draws in the group "components"."""
     parts = {name: x.values for name, x in group.data_vars.items() if x.dims[0] == "component"}
-    return Draws(group["sizes"].values, parts, {})
+    owners = Draws(group["sizes"].values, parts, {}).owners
+    shared = {k: Shared(x.values, owners) for k, x in group.data_vars.items() if x.dims[0] == "stored"}
+    return Draws(group["sizes"].values, parts | shared, {})
 
 
 def stored_links(group: Any) -> ClusterLinks:

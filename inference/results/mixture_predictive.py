@@ -46,7 +46,7 @@ class MixturePredictive(Predictive):
         parts = {"weights": self.draws.parts["weights"]}
         for family in self.families:
             if len(places := np.flatnonzero(np.isin(kept, family.columns))):
-                within = np.array([family.columns.index(column) for column in kept[places]])
+                within = family.places(kept[places])
                 smaller, own = family.marginal(within, family.own(self.draws.parts))
                 families.append(replace(smaller, columns=tuple(places.tolist())))
                 parts |= family.named(own)

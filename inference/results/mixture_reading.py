@@ -1,11 +1,14 @@
 """Turn `pm.sample`'s draws of any model that has a mixture likelihood into `Draws`."""
 
+from typing import Any
+
 import numpy as np
 import pymc as pm
 import xarray as xr
 
 from ...models.data.table import Table, read_table
 from ...models.families.base import Family
+from ...models.families.shared import Shared
 from ..draws import Draws
 from ..mixture.predict import Densities
 from ..steps.graph import parameters
@@ -33,10 +36,15 @@ def read_draws(
     prior = getattr(given[0].owner and given[0].owner.op, "prior", None)
     varies = prior is not None and prior.varies
     used = weights > 0 if varies else np.ones(weights.shape, bool)
-    parts = {"weights": weights[used]}
+    parts: dict[str, Any] = {"weights": weights[used]}
+    shared = {family.prefix + name for family in op.families for name in family.shared}
     for (name, each), axes in zip(op.by_name(given).items(), op.ndims_params[3:], strict=True):
         values = np.expand_dims(by_draw(model, each, posterior, shape), (2,) * (each.ndim < axes))
-        parts[name] = np.broadcast_to(values, used.shape + values.shape[3:])[used]
+        if name in shared:
+            owners = np.repeat(np.arange(used[..., 0].size), used.sum(axis=-1).ravel())
+            parts[name] = Shared(np.concatenate(values[:, :, 0]), owners)
+        else:
+            parts[name] = np.broadcast_to(values, used.shape + values.shape[3:])[used]
     if "held" in statistics:
         parts["held"] = statistics.pop("held").reshape(used.shape)[used]
     # Arrays are kept as sampled only if the aligned ones take none of their names.

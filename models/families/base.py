@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,14 @@ from ..spec import Matcher
 
 type Arrays = Mapping[str, np.ndarray]
 type Described = dict[str, tuple[tuple[str, ...], np.ndarray]]
+
+
+class Pooled(NamedTuple):
+    """A fit's clusters: as described, and as the stored components with `describe`'s `pooling`."""
+
+    posterior: Any
+    parts: Arrays
+    pooling: sparse.csr_array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,12 +44,15 @@ class Family(Part):
         What precedes the names of its variables, to tell them from another family's.
     dim : str
         The name of the dimension of its columns.
+    shared : set of str
+        Large parameters that components share. Draws hold them as `Shared`.
     """
 
     columns: tuple[int, ...] = ()
     kinds: tuple[Column, ...] = ()
     prefix: str = ""
     dim: str = "measure"
+    shared: ClassVar[frozenset[str]] = frozenset()
 
     @property
     @abstractmethod
@@ -52,10 +64,29 @@ class Family(Part):
         """About how many numbers describe one component."""
         return len(self.columns) * len(self.parameters)
 
+    @property
+    def dimensions(self) -> int:
+        """About how many directions its components differ in."""
+        return len(self.columns)
+
+    @property
+    def structure(self) -> str | None:
+        """Its structure of covariance, with a few words on that, if it has a choice of them."""
+        return None
+
     def cells(self, values: Any) -> Any:
         """Its columns of some rows. A table that is all its own is not copied."""
-        whole = self.columns == tuple(range(values.shape[-1]))
+        whole = len(self.columns) == values.shape[-1] and self._in_order
         return values if whole else values[..., list(self.columns)]
+
+    @cached_property
+    def _in_order(self) -> bool:
+        return self.columns == tuple(range(len(self.columns)))
+
+    def places(self, positions: np.ndarray) -> np.ndarray:
+        """Where some of the table's columns stand among its own."""
+        order = np.argsort(self.columns)
+        return order[np.searchsorted(self.columns, positions, sorter=order)]
 
     def own(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         """Its parameters, by their plain names, from those of a whole mixture."""
@@ -84,6 +115,12 @@ class Family(Part):
     @abstractmethod
     def draw_rows(self, rng: np.random.Generator, which: np.ndarray, parts: Arrays) -> np.ndarray:
         """A row from each of the components `which`. NaN leaves a cell to another family."""
+
+    def observe(self, rows: np.ndarray) -> np.ndarray:
+        """Turn true values into what would be recorded."""
+        for j, kind in enumerate(self.kinds):
+            rows[:, j] = kind.observe(rows[:, j])
+        return rows
 
     def marginal(self, kept: np.ndarray, parts: Arrays) -> tuple[Self, Arrays]:
         """The family and the parameters of some of its columns, by their places in `columns`."""
@@ -118,15 +155,14 @@ class Family(Part):
         """For each of its columns that holds labels, a few words on each cluster."""
         return {}
 
-    @abstractmethod
-    def covariances(self, posterior: Any) -> np.ndarray:
-        """(cluster, column, column): how each cluster spreads."""
+    def variances(self, posterior: Any) -> np.ndarray:
+        """(cluster, column), unless it has `covariances` of its own."""
+        raise NotImplementedError
+
+    def covariances(self, kept: np.ndarray, clusters: Pooled) -> np.ndarray:
+        """(cluster, kept, kept): how each cluster spreads in some of its columns."""
+        return np.where(np.eye(len(kept)), self.variances(clusters.posterior)[:, kept, None], 0.0)
 
     def contour(self, prob: float, parts: Arrays) -> float:
         """The squared distance, under `covariances`, that holds `prob` of a cluster in a plane."""
         return -2 * np.log1p(-prob)
-
-
-def diagonal(variances: np.ndarray) -> np.ndarray:
-    """Covariances (cluster, column, column) of independent columns."""
-    return np.where(np.eye(variances.shape[1]), variances[..., None], 0.0)

@@ -23,7 +23,7 @@ from ..core import CoreRV, draw_log_gammas, make_rv
 from ..data.wording import number
 from ..hyperpriors import LearnedGammaRV, LearnedLogNormalRV
 from ..spec import Gamma, LogNormal, Matcher
-from .base import Arrays, Described, Family, diagonal
+from .base import Arrays, Described, Family
 
 _SPREAD = 1.0  # of a log concentration; a wider prior pulls clusters that differ towards each other
 _DEEPER = 1.5  # a choice's concentration over that of the one before it
@@ -236,8 +236,8 @@ class Categorical(Family):
     def centers(self, posterior: Any) -> np.ndarray:
         return self._moment(posterior, 1)
 
-    def covariances(self, posterior: Any) -> np.ndarray:
-        return diagonal(self._moment(posterior, 2) - self.centers(posterior) ** 2)
+    def variances(self, posterior: Any) -> np.ndarray:
+        return self._moment(posterior, 2) - self.centers(posterior) ** 2
 
     def labels(self, posterior: Any) -> dict[int, list[str]]:
         each = zip(self.columns, self.kinds, self.chances(posterior), strict=True)

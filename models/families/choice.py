@@ -1,6 +1,5 @@
 """Which family each column of a table gets."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,16 +12,15 @@ from ..data.tallies import Tally
 from .base import Family
 from .categorical import Categorical
 from .counts import Counts
-from .gaussian.floor import least_spread
-from .gaussian.priors import ComponentPrior, measurements
+from .measurements import Measurements
 from .spikes import Spikes
 
 # Concentrations under which all components have the same chances, and each has a single level.
 _ALIKE, _PURE = 1e6, 1e-6
 
 
-def choose_families(table: Table, columns: Any, options: Mapping[str, Any]) -> tuple[Family, ...]:
-    """`columns` may give users' own. `options` are those of the family of measurements."""
+def choose_families(table: Table, columns: Any, options: Measurements) -> tuple[Family, ...]:
+    """`columns` may give users' own."""
     own = {
         int(table.positions([name])[0]): each
         for name, each in (columns or {}).items()
@@ -40,13 +38,10 @@ def choose_families(table: Table, columns: Any, options: Mapping[str, Any]) -> t
     if where := place("continuous"):
         whole = len(where["columns"]) == len(table.columns)
         part = table if whole else table.select(np.array(where["columns"]))
-        if isinstance(prior := options["prior"], ComponentPrior):
-            options = {**options, "prior": prior.select(where["columns"], len(table.columns))}
+        prior = options.prior.select(where["columns"], len(table.columns))
         if all(kind.exact for kind in where["kinds"]):
             where["kinds"] = ()
-        families.append(replace(measurements(part, least_spread(part), **options), **where))
-    else:  # the options are checked all the same
-        measurements(table, table.unit, **options)
+        families.append(replace(replace(options, prior=prior).family_of(part), **where))
     if where := place("category", "ordinal"):
         lone = len(table.modelled) == 1 and not _is_a_scale(where["kinds"][0])
         families.append(Categorical(**where).with_prior(_PURE if lone else np.nan))

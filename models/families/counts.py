@@ -16,7 +16,7 @@ from ..core import CoreRV, draw_log_gammas, make_rv
 from ..data.columns import TRANSFORMS
 from ..hyperpriors import LearnedLogNormalRV
 from ..spec import LogNormal, Matcher
-from .base import Arrays, Described, Family, diagonal
+from .base import Arrays, Described, Family
 
 SHAPE = 0.5  # a mean's prior is worth this many events, and as many rows as would hold them
 DISPERSION = LogNormal(np.log(10.0), 2.0, 0.0)
@@ -159,8 +159,8 @@ class Counts(Family):
         shape = -1, posterior.sizes["cluster"], len(self.columns)
         return self.means(self._typical(posterior)).reshape(shape).mean(axis=0)
 
-    def covariances(self, posterior: Any) -> np.ndarray:
+    def variances(self, posterior: Any) -> np.ndarray:
         parts = self._typical(posterior)
         which = np.tile(np.arange(len(parts["dispersions"])), 10)
         rows = self.draw_rows(np.random.default_rng(0), which, parts)
-        return diagonal(rows.reshape(-1, posterior.sizes["cluster"], rows.shape[1]).var(axis=0))
+        return rows.reshape(-1, posterior.sizes["cluster"], rows.shape[1]).var(axis=0)

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from ..core import UnsupportedModelError, claim
 from ..spec import Matcher
-from .base import Arrays, Described, Family, diagonal
+from .base import Arrays, Described, Family
 
 _SIMULATED = 2000  # cells of a cluster, to measure its spread
 
@@ -133,11 +133,10 @@ class ExponentialFamily(Family):
     def centers(self, posterior: Any) -> np.ndarray:
         return self.estimate(*(x.mean(axis=0) for x in self.moments(**self._stacked(posterior))))
 
-    def covariances(self, posterior: Any) -> np.ndarray:
+    def variances(self, posterior: Any) -> np.ndarray:
         rng, parts = np.random.default_rng(0), self._stacked(posterior)
         which = rng.integers(posterior.sizes["chain"] * posterior.sizes["draw"], size=_SIMULATED)
-        variances = np.mean((self.draw_rows(rng, which, parts) - self.centers(posterior)) ** 2, 0)
-        return diagonal(variances)
+        return np.mean((self.draw_rows(rng, which, parts) - self.centers(posterior)) ** 2, 0)
 
     def _stacked(self, posterior: Any) -> dict[str, np.ndarray]:
         return {name: np.concatenate(x.values) for name, x in self.own(posterior).items()}

@@ -10,7 +10,8 @@ import pymc as pm
 from ..data.table import Table, read_table
 from ..families.base import Family
 from ..families.choice import choose_families
-from ..families.gaussian.priors import ComponentPrior
+from ..families.gaussian.priors import ComponentPrior, as_prior
+from ..families.measurements import Measurements
 from ..memory import require_memory
 from ..options import one_of, whole_number
 from .finite import FiniteMixtures, FixedNumber
@@ -28,7 +29,7 @@ def gaussian_mixture(
     components: int | None = None,
     *,
     weights: str | WeightPrior | None = None,
-    covariance: str = "full",
+    covariance: str = "auto",
     family: str = "normal",
     prior: str | ComponentPrior = "conjugate",
     columns: Mapping[Any, str | Family] | None = None,
@@ -47,7 +48,10 @@ def gaussian_mixture(
     weights : "mfm", "dp", "pitman-yor" or WeightPrior
         The prior on the weights. The default is a mixture of finite mixtures, or `FixedNumber`
         if `components` is given.
-    covariance : "full", "shared", "diagonal" or "spherical"
+    covariance : str
+        How columns vary together within a component. "auto" takes whichever the table supports of
+        "full", "shared", "diagonal", "shared-diagonal" and, for wide tables, "factor". There is
+        also "spherical".
     family : "normal" or "student-t"
     prior : "conjugate", "independent" or ComponentPrior
     columns : mapping, optional
@@ -66,7 +70,8 @@ def gaussian_mixture(
     -------
     pymc.Model
         With variables `weights`, `means`, `factors` (packed Cholesky factors of the covariances)
-        and whichever parts of the prior are learned; the data are `x`.
+        and whichever parts of the prior are learned; the data are `x`. The structure "factor" has
+        the variables of `LowRank` in place of `means` and `factors`.
 
     Examples
     --------
@@ -77,13 +82,12 @@ def gaussian_mixture(
     """
     table = read_table(table, counts, columns, resolution)
     prior_of_weights, slots = choose_weights(components, weights, max_components)
-    options = {"family": family, "covariance": covariance, "prior": prior}
-    spec = mixture_spec(table, columns, options)
+    spec = mixture_spec(table, columns, Measurements(family, covariance, as_prior(prior)))
     return with_weights(spec, prior_of_weights, slots).build(table)
 
 
-def mixture_spec(table: Table, columns: Any, options: Any) -> MixtureSpec:
-    """The Spec of a single component. `options` are those of the family of measurements."""
+def mixture_spec(table: Table, columns: Any, options: Measurements) -> MixtureSpec:
+    """The Spec of a single component."""
     values, counts = table.values, 1.0 if table.counts is None else table.counts
     if table.counts is not None and not table.counts.all():
         values, counts = values[table.counts > 0], table.counts[table.counts > 0]
@@ -95,7 +99,7 @@ def with_weights(spec: MixtureSpec, prior: WeightPrior, slots: int) -> MixtureSp
     require_memory(
         8 * (3 * spec.values.size + 4 * slots * sum(each.entries for each in spec.families)),
         f"A mixture of up to {slots} components over {spec.values.shape[1]} columns",
-        remedy='Use covariance="diagonal", or fewer columns.',
+        remedy='Use covariance="factor", or fewer columns.',
     )
     if not prior.varies and slots == 1:
         return spec

@@ -2,5 +2,6 @@
 
 from . import categorical, counts, exponential
 from .gaussian import student_t
+from .low_rank import kernel
 
-__all__ = ["categorical", "counts", "exponential", "student_t"]
+__all__ = ["categorical", "counts", "exponential", "kernel", "student_t"]

@@ -63,6 +63,12 @@ class Kernel[F: Family](ABC):
         """A kernel of the true values behind those: for `filling` them in, or that reads them."""
         return self
 
+    def seconds(self, cells: np.ndarray, size: float) -> float:
+        """About how long a typical row's density takes under `size` components, if that is long."""
+        vague = self.vague(cells)
+        lines = np.sum(vague | np.isnan(cells), axis=1) * vague.any(axis=1)
+        return 1e-9 * np.mean(10 * lines + 0.14 * lines**3) * size
+
     @abstractmethod
     def lay_out(self, cells: np.ndarray, order: np.ndarray) -> Any:
         """`cells[order]` in tiles. Chains share the result."""
@@ -78,6 +84,10 @@ class Kernel[F: Family](ABC):
     @abstractmethod
     def density(self, cells: np.ndarray, order: np.ndarray, stored: Any, capacity: int) -> Any:
         """A density of `cells[order]` that can `select` from those components."""
+
+    def compiled(self, density: Any) -> Any:
+        """The part of a density that the operations of `ops` take."""
+        return density
 
     @abstractmethod
     def fill(self, density: Any, mixtures: int) -> np.ndarray:
@@ -119,6 +129,11 @@ class Block[F: Family](ABC):
     costs: Costs
     splits = reseats = latent = asks = correlated = False
 
+    @property
+    def tallies(self) -> list[Any]:
+        """More than one, if its evidence is a product."""
+        return [self.tally]
+
     @abstractmethod
     def condition(self, family: F) -> None:
         """Take the given values of the prior, and leave those that are learned."""
@@ -142,6 +157,12 @@ class Block[F: Family](ABC):
     @abstractmethod
     def draw_empty(self, rng: np.random.Generator, stream: Stream, size: int) -> None:
         """Draw the components that hold no row from their prior."""
+
+    def draw_shared(self, rng: np.random.Generator, size: int) -> None:
+        """Draw what the search leaves alone, after all components. A sweep follows."""
+
+    def begin_sweep(self, size: int) -> None:
+        """Do in Python what `density` needs, once the first `size` components have changed."""
 
     # Latent parts are drawn in up to four phases, so that the rows may be on many machines.
 
@@ -170,6 +191,9 @@ class Block[F: Family](ABC):
         """`density`, with working memory of its own."""
 
     # For the warm-up search, which need not be exact.
+
+    def begin_search(self, rng: np.random.Generator) -> None:
+        """Set what the search leaves alone."""
 
     @abstractmethod
     def coordinates(self, rows: np.ndarray) -> np.ndarray:

@@ -32,6 +32,14 @@ def _copy_parameters(tally: Any, k: int, source: int) -> None:
 
 def register_sums(tally: type, add_row: Any) -> None:
     """For a tally whose `sums` and `parameters` have a row for each slot."""
+    register_rows(tally, add_row)
+    ops.clear.of(tally)(_clear)
+    ops.add_cluster.of(tally)(_add_cluster)
+    ops.copy_parameters.of(tally)(_copy_parameters)
+
+
+def register_rows(tally: type, add_row: Any) -> None:
+    """The operations that follow from `add_row`."""
 
     @ops.remove_row.of(tally)
     @inlined
@@ -50,6 +58,3 @@ def register_sums(tally: type, add_row: Any) -> None:
                     add_row(state, k, row, float(shares[row, k]))
 
     ops.add_row.of(tally)(add_row)
-    ops.clear.of(tally)(_clear)
-    ops.add_cluster.of(tally)(_add_cluster)
-    ops.copy_parameters.of(tally)(_copy_parameters)

@@ -7,18 +7,21 @@ import numpy as np
 
 from ...options import one_of
 
+MOST_DENSE = 256  # columns, beyond which nothing is D x D unless that is asked for
+
 
 class Covariance(StrEnum):
     """A structure of the components' covariances.
 
     A covariance LLᵀ is stored by the free entries of L: the lower triangle row by row (full and
-    shared), the standard deviations (diagonal), or the one standard deviation (spherical).
-    A mixture has a row of these for each component, or a single row if they are shared.
+    shared), the standard deviations (diagonal and shared-diagonal), or the one standard deviation
+    (spherical). A mixture has a row of these for each component, or one row if they are shared.
     """
 
     FULL = "full"
     SHARED = "shared"
     DIAGONAL = "diagonal"
+    SHARED_DIAGONAL = "shared-diagonal"
     SPHERICAL = "spherical"
 
     @classmethod
@@ -32,7 +35,14 @@ class Covariance(StrEnum):
 
     @property
     def shared(self) -> bool:
-        return self is Covariance.SHARED
+        return self in (Covariance.SHARED, Covariance.SHARED_DIAGONAL)
+
+    @property
+    def meaning(self) -> str:
+        own = "all clusters have the same" if self.shared else "each cluster has its own"
+        if self.dense:
+            return f"{own} spreads and correlations"
+        return f"{own} spread{'s' * (not self.spherical)}, and columns vary independently"
 
     @property
     def spherical(self) -> bool:

@@ -16,7 +16,7 @@ from ...core import UnsupportedModelError
 from ...gaussian import cholesky
 from ...memory import require_memory
 from ...spec import Gamma, LogNormal, Matcher, declare
-from ..base import Arrays, Described, Family
+from ..base import Arrays, Described, Family, Pooled
 from .covariance import Covariance
 from .factors import InverseWishartFactors, InverseWishartFactorsRV, StructuredRV, Wishart
 from .means import ConjugateMeans, ConjugateMeansRV, IndependentMeans, IndependentMeansRV
@@ -69,6 +69,10 @@ class Gaussian(Family):
     @property
     def entries(self) -> int:
         return len(self.columns) ** (2 if self.covariance.dense else 1)
+
+    @property
+    def structure(self) -> str:
+        return f"{self.covariance} ({self.covariance.meaning})"
 
     def without_prior(self) -> Self:
         place: Any = {"columns": self.columns, "prefix": self.prefix, "dim": self.dim}
@@ -153,12 +157,6 @@ class Gaussian(Family):
             rows[:, j] += np.vecdot(line, noise[:, : j + 1])
         return self.observe(rows)
 
-    def observe(self, rows: np.ndarray) -> np.ndarray:
-        """Turn true values into what would be recorded."""
-        for j, kind in enumerate(self.kinds):
-            rows[:, j] = kind.observe(rows[:, j])
-        return rows
-
     def _draw_standard(self, rng: np.random.Generator, which: np.ndarray, parts: Arrays) -> Any:
         return rng.normal(size=(len(which), len(self.columns)))
 
@@ -182,8 +180,10 @@ class Gaussian(Family):
         dims = (self.dim, f"{self.dim}_bis")[: 2 if structure.dense else 1 - structure.spherical]
         if structure.shared:
             first = pooling.indices[pooling.indptr[:-1:count]]
-            roots = structure.unpack(parts["factors"][first], columns)
-            covariances = roots @ roots.mT
+            covariances = parts["factors"][first] ** 2
+            if structure.dense:
+                roots = structure.unpack(parts["factors"][first], columns)
+                covariances = roots @ roots.mT
         else:
             pooled = self._pooled_covariances(parts, pooling, means)
             dims, covariances = ("cluster", *dims), pooled.reshape(-1, count, *pooled.shape[1:])
@@ -221,12 +221,14 @@ class Gaussian(Family):
     def centers(self, posterior: Any) -> np.ndarray:
         return posterior[self.prefix + "means"].values.mean(axis=(0, 1))
 
-    def covariances(self, posterior: Any) -> np.ndarray:
-        mean = posterior[self.prefix + "covariances"].values.mean(axis=(0, 1))
-        count, columns = posterior.sizes["cluster"], len(self.columns)
-        if not self.covariance.dense:
-            mean = mean.reshape(count, -1, 1) * np.eye(columns)
-        return np.broadcast_to(mean, (count, columns, columns))
+    def covariances(self, kept: np.ndarray, clusters: Pooled) -> np.ndarray:
+        mean = clusters.posterior[self.prefix + "covariances"].values.mean(axis=(0, 1))
+        if self.covariance.dense:
+            mean = mean[..., kept[:, None], kept]
+        else:
+            variances = mean[:, None] if self.covariance.spherical else mean[..., kept]
+            mean = variances[..., None] * np.eye(len(kept))
+        return np.broadcast_to(mean, (clusters.posterior.sizes["cluster"], len(kept), len(kept)))
 
 
 def _marginal(algebra: StructuredRV, residuals: Any, seen: Any, factors: Any) -> tuple[Any, Any]:

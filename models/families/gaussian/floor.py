@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...data.table import Table
+from .covariance import MOST_DENSE
 
 _OF_A_STEP = 0.2  # a cluster that lies within one interval tells nothing of a smaller spread
 
@@ -23,6 +24,8 @@ def least_spread(table: Table) -> np.ndarray:
 
 def _conditional_spread(values: np.ndarray, table: Table) -> np.ndarray:
     """Each column's residual spread given those before it, in its unit; 1 if it cannot be told."""
+    if values.shape[1] > MOST_DENSE:
+        return np.ones(values.shape[1])
     complete = (values[~np.isnan(values).any(axis=1)] - table.center) / table.unit
     rows, columns = complete.shape
     if rows <= columns + 1 or len(np.unique(complete[: 100 * columns], axis=0)) <= columns + 1:

@@ -50,6 +50,9 @@ class ComponentPrior:
         The `sd`, `dof` and `floor` of `WishartScale`, the prior under which S is learned.
     tails : float
         The degrees of freedom of Student-t components. Learned, above 1, by default.
+    rank : int
+        The number of factors under `covariance="factor"`. By default, as many as the table supports.
+        Of the other fields, that structure takes only `mean_precision` and `excess_dof`.
 
     Examples
     --------
@@ -67,6 +70,7 @@ class ComponentPrior:
     scale_dof: Any = None
     scale_floor: Any = None
     tails: Any = None
+    rank: int | None = None
 
     def __post_init__(self) -> None:
         if self.mean_sd is not None:
@@ -134,14 +138,16 @@ class ComponentPrior:
 _PRIORS = {"conjugate": ComponentPrior(), "independent": ComponentPrior(conjugate=False)}
 
 
-def measurements(
-    table: Table, floor: np.ndarray, family: Any, covariance: Any, prior: Any
+def as_prior(prior: Any) -> ComponentPrior:
+    return prior if isinstance(prior, ComponentPrior) else _PRIORS[one_of("prior", prior, _PRIORS)]
+
+
+def gaussian(
+    table: Table, floor: np.ndarray, student: bool, covariance: str, prior: ComponentPrior
 ) -> Gaussian:
-    """The family of a table of measurements, from the builder's options of those names."""
-    if not isinstance(prior, ComponentPrior):
-        prior = _PRIORS[one_of("prior", prior, _PRIORS)]
+    """The family of a table of measurements, under any structure but "factor"."""
     fields = prior.of(table, floor, Covariance(covariance))
-    if one_of("family", family, ["normal", "student-t"]) == "student-t":
+    if student:
         return StudentT(**fields, tails=hyperparameter("tails", prior.tails, _TAILS))
     if prior.tails is not None:
         raise ValueError('The prior sets tails, which only family="student-t" has.')

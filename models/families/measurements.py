@@ -1,0 +1,94 @@
+"""The family of a table's measurements, from the builder's options."""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from ..data.table import Table
+from ..options import one_of, whole_number
+from .base import Family
+from .gaussian.covariance import Covariance
+from .gaussian.floor import least_spread
+from .gaussian.priors import ComponentPrior, gaussian
+from .low_rank.family import LowRank
+from .low_rank.sketch import Sketch, standard_rows
+from .structure import choose_structure, is_narrow
+
+_LEAST_SPREAD = 0.1  # of a typical cluster's scores, beside the error that they are measured with
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """The options of `gaussian_mixture` with those names, and whether the rows are on Dask."""
+
+    family: str
+    covariance: str
+    prior: ComponentPrior
+    sharded: bool = False
+
+    def __post_init__(self) -> None:
+        one_of("family", self.family, ["normal", "student-t"])
+        one_of("covariance", self.covariance, ["auto", *map(str, Covariance), "factor"])
+        if self.prior.rank is not None:
+            whole_number("rank", self.prior.rank, 0)
+            if self.covariance not in ("auto", "factor"):
+                raise ValueError('The prior sets rank, which only covariance="factor" has.')
+        if self._asks_for_factors and self._obstacle:
+            raise ValueError(
+                f'covariance="factor" cannot go with {self._obstacle}. Leave out one of them.'
+            )
+
+    @property
+    def _asks_for_factors(self) -> bool:
+        return self.covariance == "factor" or self.prior.rank is not None
+
+    @property
+    def _set(self) -> list[str]:
+        """The prior's fields that were given."""
+        return [x.name for x in fields(self.prior) if getattr(self.prior, x.name) is not x.default]
+
+    @property
+    def _obstacle(self) -> str | None:
+        """What rules out the structure "factor"."""
+        if self.sharded:
+            return "a Dask collection"
+        if self.family != "normal":
+            return f"family={self.family!r}"
+        others = [x for x in self._set if x not in ("mean_precision", "excess_dof", "rank")]
+        return f"a prior that sets {others[-1]}" if others else None
+
+    def family_of(self, table: Table) -> Family:
+        """A prior on the covariances themselves is taken to be about full ones."""
+        structure = "factor" if self._asks_for_factors else self.covariance
+        rows = len(table.values) if table.counts is None else table.counts.sum()
+        shaped = any(name.startswith("scale") for name in self._set)
+        if structure == "auto" and (shaped or is_narrow(rows, len(table.columns))):
+            structure = "full"
+        if structure in ("auto", "factor"):
+            sketch = self._sketch(table)
+            if structure == "auto":
+                structure = choose_structure(sketch, self._obstacle is None)
+            if structure == "factor":
+                return self._low_rank(table, sketch)
+        return gaussian(table, least_spread(table), self.family != "normal", structure, self.prior)
+
+    def _sketch(self, table: Table) -> Sketch:
+        values = table.values
+        if spiked := [j for j, column in enumerate(table.schema) if column.spike is not None]:
+            values = values.copy()
+            for j in spiked:
+                values[:, j] = table.schema[j].without_spike(values[:, j])
+        cells, rank = standard_rows(values, table.center, table.unit, table.counts), self.prior.rank
+        if rank is not None and rank >= min(cells.shape):
+            raise ValueError(f"rank is {rank}, and must be less than the rows and the columns.")
+        return Sketch.of(cells, rank)
+
+    def _low_rank(self, table: Table, sketch: Sketch) -> LowRank:
+        scores, latent = sketch.subspace.scores, None
+        if rank := scores.shape[1]:
+            columns = tuple(range(rank))
+            floor = np.full(rank, _LEAST_SPREAD / np.sqrt(len(table.columns)))
+            prior = replace(self.prior, mean_center=0.0, scale_sd=scores.std(axis=0) + floor)
+            own = gaussian(Table(scores, columns), floor, False, "full", prior)
+            latent = replace(own, columns=columns, prefix="latent_", dim="factor")
+        return LowRank(center=table.center, unit=table.unit, latent=latent, start=sketch.start())
