@@ -41,7 +41,7 @@ class _Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def _fit(self, function: Any, X: Any, **more: Any) -> None:
@@ -68,9 +68,8 @@ class _Estimator(BaseEstimator):
                 raise ValueError("X has one dimension. Reshape your data to (rows, columns).")
             validate_data(self, X, reset=reset, skip_check_array=True)
         else:
-            cells = read_cells(
-                validate_data(self, X, reset=reset, dtype=float, ensure_all_finite="allow-nan")
-            )
+            allowed: Any = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
+            cells = read_cells(validate_data(self, X, reset=reset, dtype=[float, "f4"], **allowed))
         return cells._replace(kind="numpy", index=None)
 
 
@@ -111,7 +110,7 @@ class BayesianMixture(ClusterMixin, _Estimator):
         components: int | None = None,
         *,
         weights: Any = "mfm",
-        covariance: str = "full",
+        covariance: str = "auto",
         family: str = "normal",
         columns: dict[Any, Any] | None = None,
         draws: int = 1000,
@@ -138,8 +137,13 @@ class BayesianMixture(ClusterMixin, _Estimator):
         self._fit(fit_mixture, X, counts=counts)
         fit = self.fit_
         self.labels_, self.n_clusters_ = fit.labels, fit.n_clusters
-        self.weights_, self.means_, self.covariances_ = fit.weights, fit.means, fit.covariances
+        self.weights_, self.means_ = fit.weights, fit.means
         return self
+
+    @property
+    def covariances_(self) -> np.ndarray:
+        """Made when asked for, since those of a wide table are large."""
+        return self.fit_.covariances
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's most probable cluster."""

@@ -127,7 +127,7 @@ def fit_features(
 
         return assemble
 
-    return deliver(with_room(run, max_features, DEFAULT_SLOTS), shards)
+    return deliver(with_room(run, max_features, DEFAULT_SLOTS), shards, sampling)
 
 
 def _truncation(describe: Callable[[int], FeatureSpec], sampling: Sampling) -> int:

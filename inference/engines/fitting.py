@@ -15,6 +15,7 @@ from ..results.notes import WARNED
 from .dask.fits import on_cluster
 from .dask.shards import Shards, is_distributed
 from .options import Sampling
+from .phases import phase
 
 
 def open_table(
@@ -22,10 +23,12 @@ def open_table(
 ) -> tuple[Table, Shards | None, Sampling]:
     """The rows to build the Spec on; the shards, if they are a sample of those; and how to run."""
     if not is_distributed(table):
-        return read_table(table, counts, columns, resolution), None, sampling
+        with phase("Reading the table", sampling.progressbar):
+            return read_table(table, counts, columns, resolution), None, sampling
     if counts is not None:
         raise ValueError("counts cannot go with a Dask collection. Fit the short table here.")
-    shards = Shards(table, sampling.client, columns, resolution)
+    with phase("Surveying the table", sampling.progressbar):
+        shards = Shards(table, sampling.client, columns, resolution)
     return shards.sample, shards, replace(sampling, client=None, cores=1)
 
 
@@ -39,9 +42,9 @@ def with_room[Result](run: Callable[[int, bool], Result], cap: int | None, slots
         slots *= 3
 
 
-def deliver[Kind: Fit](assemble: Callable[[], Kind], shards: Shards | None) -> Kind:
+def deliver[Kind: Fit](assemble: Callable[[], Kind], shards: Shards | None, sampling: Sampling) -> Kind:
     """Assemble a fit, warn of what is wrong with it, and tie it to its shards, if it has any."""
-    with _surviving_one_interrupt():
+    with _surviving_one_interrupt(), phase("Aligning and checking the draws", sampling.progressbar):
         fit = assemble()
         faults = [note for note in fit.notes if note.kind in WARNED]
         messages = faults if fit.converged else [*faults, fit.convergence.message]

@@ -16,12 +16,14 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 from rich import progress
+from threadpoolctl import threadpool_limits
 
 from ..chain import Chain
 from ..draws import Draw
 from ..results.notes import Note
 from .mapped import Mapped
 from .options import Sampling
+from .phases import phase
 from .worker import POLL, run_chain
 
 _PATIENCE = 1.2  # seconds that chains get to hand in their draws after Ctrl-C
@@ -42,9 +44,11 @@ def run_chains(chain: Chain, sampling: Sampling) -> tuple[list[list[Draw]], list
     if sampling.client is not None:
         opened = _on_dask(chain, sampling)
     else:
-        chain.prepare()
+        with phase("Preparing the sampler", sampling.progressbar):
+            chain.prepare()
         opened = (_here if (sampling.cores or 1) == 1 else _in_processes)(chain, sampling)
-    with opened as pool:
+    # Chains' products are small, and BLAS's threads would only fight the other chains'.
+    with threadpool_limits(1, "blas"), opened as pool:
         tasks = [
             pool.submit(number, rng, tune, sampling.draws)
             for number, rng in enumerate(sampling.generators())
@@ -67,18 +71,19 @@ def run_chains(chain: Chain, sampling: Sampling) -> tuple[list[list[Draw]], list
 
 def _wait(tasks: list[futures.Future[Any]], pool: _Pool, length: int, show: bool) -> None:
     """Show progress until all chains end, or one fails."""
-    columns = "{task.description}", progress.BarColumn(), progress.MofNCompleteColumn()
+    columns = "{task.description}{task.fields[doing]}", progress.BarColumn(), progress.MofNCompleteColumn()
     with progress.Progress(
         *columns, progress.TimeElapsedColumn(), auto_refresh=False, disable=not show
     ) as bars:
-        lines = [bars.add_task(f"Chain {number}", total=length) for number in range(len(tasks))]
+        lines = [bars.add_task(f"Chain {number}", total=length, doing="") for number in range(len(tasks))]
         waiting = set(tasks)
         while waiting:
             done, waiting = futures.wait(waiting, POLL, futures.FIRST_EXCEPTION)
             for task in done:
                 task.result()
             for line, task, made in zip(lines, tasks, pool.iterations, strict=False):
-                bars.update(line, completed=length if task.done() else made)
+                searching = ", searching" * (task.running() and not made)
+                bars.update(line, completed=length if task.done() else made, doing=searching)
             bars.refresh()
 
 

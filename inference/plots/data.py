@@ -50,10 +50,7 @@ def rows_shown(shown: int, total: int) -> str:
 def telling_columns(fit: Fit) -> np.ndarray:
     """The columns' positions, from that in which clusters or features stand out most."""
     if isinstance(fit, MixtureFit):
-        means, covariances = moments(fit)
-        between = fit.weights @ (means - fit.weights @ means) ** 2
-        with np.errstate(invalid="ignore", divide="ignore"):
-            strength = between / (fit.weights @ np.diagonal(covariances, axis1=1, axis2=2))
+        strength = fit.columns["relevance"].to_numpy()
     else:
         squares = np.sum(signal_to_noise(features := require(fit, FeatureFit)) ** 2, axis=0)
         strength = np.bincount(features.sources, squares)
@@ -61,13 +58,14 @@ def telling_columns(fit: Fit) -> np.ndarray:
     return kept[np.argsort(-strength[kept].round(9), kind="stable")]
 
 
-def moments(fit: MixtureFit) -> tuple[np.ndarray, np.ndarray]:
-    """The clusters' means and covariances as they are drawn: labels at their codes, jittered."""
-    means, covariances, labels = fit.means, fit.covariances, np.asarray(fit.labels)
-    for j, width in enumerate(jitters(fit.table)):
+def moments(fit: MixtureFit, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The clusters' means and covariances in some columns, with labels at their codes, jittered."""
+    means, covariances = fit.means[:, positions], fit.covariances_of(positions)
+    labels = np.asarray(fit.labels)
+    for j, width in enumerate(jitters(fit.table)[positions]):
         if width and np.isnan(means[0, j]):
             for k in range(len(means)):
-                codes = np.ma.masked_invalid(fit.table.values[labels == k, j])
+                codes = np.ma.masked_invalid(fit.table.values[labels == k, positions[j]])
                 means[k, j], covariances[k, j, j] = np.ma.filled([codes.mean(), codes.var()], 0.0)
         covariances[:, j, j] += width**2 / 12
     return means, covariances

@@ -48,7 +48,7 @@ class Sample(NamedTuple):
         values, gaps = self.values[:, positions], self.gaps(positions)
         rows = np.flatnonzero(gaps.any(axis=1))
         seen, labels = ~gaps[rows], self.labels[rows]
-        means, covariances = moments(fit)[0][:, positions][labels], _block(fit, positions)[labels]
+        means, covariances = (each[labels] for each in moments(fit, positions))
         known = np.where(seen[:, :, None] & seen[:, None], covariances, np.eye(len(positions)))
         shift = np.linalg.solve(known, np.where(seen, values[rows] - means, 0)[..., None])
         values[rows] = np.where(seen, values[rows], means + (covariances @ shift)[..., 0])
@@ -70,15 +70,11 @@ class Plane(NamedTuple):
         return (rows - self.origin) @ self.directions
 
 
-def _block(fit: MixtureFit, positions: np.ndarray) -> np.ndarray:
-    """The clusters' covariances of some columns."""
-    return moments(fit)[1][:, positions[:, None], positions]
-
-
 def best_plane(fit: MixtureFit, positions: np.ndarray) -> tuple[Plane, list[str]]:
     """Fisher's discriminants; with under three clusters, the widest directions that remain."""
-    unit, weights, means = fit.table.unit[positions], fit.weights, moments(fit)[0][:, positions]
-    within = np.tensordot(weights, _block(fit, positions), 1) / np.outer(unit, unit)
+    unit, weights = fit.table.unit[positions], fit.weights
+    means, covariances = moments(fit, positions)
+    within = np.tensordot(weights, covariances, 1) / np.outer(unit, unit)
     within += 1e-9 * np.trace(within) * np.eye(len(unit))
     first, second = np.triu_indices(fit.n_clusters, 1)
     apart = (means[first] - means[second]) / unit
@@ -103,8 +99,9 @@ def ellipses(fit: MixtureFit, plane: Plane, prob: float) -> list[np.ndarray]:
         np.linspace(0, 2 * np.pi, 101),
     )
     circle = np.sqrt(squared) * np.array([np.cos(angles), np.sin(angles)])
-    centers = plane.project(moments(fit)[0][: fit.n_clusters, plane.positions])
-    covariances = plane.directions.T @ _block(fit, plane.positions) @ plane.directions
+    means, covariances = moments(fit, plane.positions)
+    centers = plane.project(means[: fit.n_clusters])
+    covariances = plane.directions.T @ covariances @ plane.directions
     outlines = []
     for center, covariance in zip(centers, covariances, strict=False):
         # Factored through the correlation, which rounding may push to 1 in a thin cluster.

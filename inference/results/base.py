@@ -18,6 +18,7 @@ from ...models.data.table import Table
 from ...models.spec import Spec
 from ..diagnostics.convergence import Convergence
 from ..diagnostics.loo import leave_one_out
+from ..diagnostics.relevance import relevance
 from . import storage
 from .export import export
 from .notes import Note, remarks_on
@@ -129,8 +130,15 @@ class Fit(Predictive):
 
     @property
     def columns(self) -> pd.DataFrame:
-        """How each column was read: its `kind`, and a `note` on what was decided."""
-        return self.table.describe()
+        """How each column was read: its `kind`, a `note` on what was decided, and its `relevance`.
+
+        That is the share of its variance that the clusters or features explain, beyond chance.
+        """
+        return self.table.describe().assign(relevance=self._relevance)
+
+    @cached_property
+    def _relevance(self) -> np.ndarray:
+        return relevance(self.table, self._found)
 
     @property
     def notes(self) -> tuple[Note, ...]:
@@ -229,6 +237,11 @@ class Fit(Predictive):
     def _whole_rows(self, values: np.ndarray) -> np.ndarray:
         """The table's columns, from those that the model observes."""
         return self.table.restore(values)
+
+    @property
+    @abstractmethod
+    def _found(self) -> np.ndarray:
+        """Each row's cluster; or (row, feature), which features it holds."""
 
     @abstractmethod
     def _headline(self) -> str: ...

@@ -227,6 +227,10 @@ class FeatureFit(Fit):
             return self._whole.of_rows(guess)
         return self._whole.complete(given, guess, self._noise)
 
+    @property
+    def _found(self) -> np.ndarray:
+        return np.asarray(self.assignments, float)
+
     def _headline(self) -> str:
         rows, columns = self.table.values.shape
         return (

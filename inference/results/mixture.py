@@ -187,6 +187,10 @@ class MixtureFit(Fit, MixturePredictive):
         return self._idata["point_estimate"]["labels"].values
 
     @property
+    def _found(self) -> np.ndarray:
+        return self._labels
+
+    @property
     def _sizes(self) -> np.ndarray:
         """The rows in each cluster. One with no values is in none."""
         return groups.cluster_sizes(self.table, self._labels, len(self.weights))

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from ..memory import require_memory
 from .wording import listed
 
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
@@ -91,7 +92,11 @@ def as_frame(data: Any) -> Any:
 
 def _read_array(data: Any) -> Cells:
     if sparse.issparse(data):
-        raise TypeError("Sparse input is not supported. Pass table.toarray().")
+        size, remedy = 8 * np.prod(data.shape, dtype=float), "Keep fewer columns or rows."
+        require_memory(size, "The sparse table, with its zeros written out,", remedy)
+        data = data.astype(float).toarray(order="C")
+        if data.ndim == 2:
+            return Cells(data, tuple(range(data.shape[1])), {}, {})
     if isinstance(data, str | os.PathLike):
         raise TypeError("The table is a path or text. Read it first, say with pandas.read_csv.")
     try:

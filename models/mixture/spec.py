@@ -104,7 +104,8 @@ class MixtureSpec(Spec):
         found, op = matcher.parameters(likelihood), likelihood.owner.op
         (weights, counts, labels), parameters = found[:3], op.by_name(found)
         families = tuple(each.recover(matcher, each.own(parameters)) for each in op.families)
-        slots = matcher.length(next(iter(parameters.values())))
+        first = op.families[0]
+        slots = matcher.length(next(x for k, x in first.own(parameters).items() if k not in first.shared))
         if weights.ndim == 1 and (taken := matcher.take("weights", weights, WeightsRV)) is not None:
             values = [matcher.learn(f"weights.{i}", each, Gamma) for i, each in enumerate(taken)]
             names = tuple(each.name for each in taken)
