@@ -33,6 +33,13 @@ def tile(values: Array, order: Array, origin: Array | float = 0.0) -> Array:
     return tiles
 
 
+def retile(tiles: Array, values: Array) -> None:
+    """Put other values in them, in their own order."""
+    whole, rest = divmod(len(values), WIDTH)
+    tiles[:whole] = values[: whole * WIDTH].reshape(whole, WIDTH, values.shape[1]).mT
+    tiles[whole:, :, :rest] = values[whole * WIDTH :].T
+
+
 def untile(tiles: Array, rows: Array) -> Array:
     """Some rows of what `tile` made."""
     return tiles[rows // WIDTH, :, rows % WIDTH]

@@ -4,7 +4,8 @@ import numpy as np
 
 # In spreads from the centre. A double has 16 digits, so beside such a cell the others keep four.
 LIMIT = 1e12
-_NORMAL_5_TO_95 = 3.29
+_LEVELS, _NORMAL_5_TO_95 = [0.05, 0.5, 0.95], 3.29
+_ROUNDING = 4 * np.finfo(float).eps
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -18,8 +19,8 @@ def center_and_unit(x: np.ndarray, counts: np.ndarray | None) -> tuple[float, fl
     x, counts = x[keep], None if counts is None else counts[keep]
     if not len(x):
         return 0.0, 1.0
-    low, center, high = _quantiles(x, counts, [0.05, 0.5, 0.95])
-    rounding = 4 * np.finfo(float).eps * abs(center)
+    low, center, high = _quantiles(x, counts, _LEVELS)
+    rounding = _ROUNDING * abs(center)
     if high - low > rounding:
         return center, (high - low) / _NORMAL_5_TO_95
     distance = np.abs(x - center)
@@ -28,6 +29,16 @@ def center_and_unit(x: np.ndarray, counts: np.ndarray | None) -> tuple[float, fl
         return center, abs(center) or 1.0
     (typical,) = _quantiles(distance[apart], None if counts is None else counts[apart], [0.5])
     return center, typical * np.sqrt(np.average(apart, weights=counts))
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def plain_scales(values: np.ndarray) -> np.ndarray:
+    """The same, as two rows, for many columns at once. Those with gaps or ties have a NaN unit."""
+    step = max(1, 1_000_000 // len(values))
+    parts = [values[:, first : first + step] for first in range(0, values.shape[1], step)]
+    low, center, high = np.hstack([np.quantile(part, _LEVELS, axis=0) for part in parts])
+    varies = high - low > _ROUNDING * np.abs(center)
+    return np.array([center, np.where(varies, (high - low) / _NORMAL_5_TO_95, np.nan)])
 
 
 @np.errstate(over="ignore")

@@ -14,7 +14,7 @@ from .coding import as_array, as_series, decode, encode
 from .columns import Column, limits
 from .frames import Cells, as_frame, column_names, read_cells, unwrapped
 from .redundancy import find_relation
-from .scales import LIMIT, center_and_unit, spread_of_the_rest
+from .scales import LIMIT, center_and_unit, plain_scales, spread_of_the_rest
 from .schema import decide, kinds_asked, positions_of, require_finite, steps_asked
 from .tallies import Tally
 from .wording import listed, row_label
@@ -97,9 +97,11 @@ class Table:
 
     @cached_property
     def _scales(self) -> np.ndarray:
-        pairs = zip(self.schema, self.values.T, strict=True)
-        scales = [center_and_unit(column.without_spike(x), self.counts) for column, x in pairs]
-        return np.array(scales).T.copy()
+        scales = plain_scales(self.values) if self.counts is None else np.full((2, len(self.schema)), np.nan)
+        for j, column in enumerate(self.schema):
+            if column.spike is not None or np.isnan(scales[1, j]):
+                scales[:, j] = center_and_unit(column.without_spike(self.values[:, j]), self.counts)
+        return scales
 
     @cached_property
     def modelled(self) -> np.ndarray:

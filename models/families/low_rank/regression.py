@@ -41,17 +41,10 @@ class Regression(NamedTuple):
 
 
 def regress(
-    scores: np.ndarray, labels: np.ndarray, cross: np.ndarray, squares: np.ndarray, extra: float = 0
+    gram: np.ndarray, cross: np.ndarray, squares: np.ndarray, rank: int
 ) -> tuple[Regression, Regression]:
-    """Without and with the clusters, which are numbered from 0 and all hold rows.
-
-    `cross` (rank + clusters, column) has the cells' products with the scores, and then their sums
-    in each cluster. `extra` is added to the scores' products with themselves.
-    """
-    (rows, rank), count = scores.shape, len(cross) - scores.shape[1]
-    design = np.hstack([scores, np.eye(count)[labels]])
-    gram = design.T @ design
-    gram[:rank, :rank] += extra
+    """Without and with the clusters, for a design of `rank` scores and a 0/1 column a cluster."""
+    rows = np.trace(gram[rank:, rank:])
     join = np.eye(rank + 1)[:, np.minimum(np.arange(len(gram)), rank)]
     common = Regression.of(join @ gram @ join.T, join @ cross, squares, rank, rows)
     return common, Regression.of(gram, cross, squares, rank, rows)

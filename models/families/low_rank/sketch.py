@@ -73,9 +73,10 @@ class Sketch(NamedTuple):
 
     def regress(self, labels: np.ndarray) -> tuple[Regression, Regression]:
         scores, doubt, _ = self.subspace
-        cross = np.hstack([scores, np.eye(labels.max() + 1)[labels]]).T @ self.cells
-        squares = np.einsum("ij,ij->j", self.cells, self.cells)
-        return regress(scores, labels, cross, squares, np.diag(len(labels) * doubt))
+        design = np.hstack([scores, np.eye(labels.max() + 1)[labels]])
+        gram, squares = design.T @ design, np.einsum("ij,ij->j", self.cells, self.cells)
+        gram[np.diag_indices(len(doubt))] += len(labels) * doubt
+        return regress(gram, design.T @ self.cells, squares, len(doubt))
 
     def start(self) -> Start:
         (common, own), rank = self.regress(self.labels), len(self.subspace.doubt)

@@ -15,7 +15,7 @@ from .....models.families.low_rank.family import LowRank
 from .....models.families.low_rank.regression import SHIFT_SD, regress
 from ....draws import Arrays
 from ....numerics.streams import Stream
-from ...rows import tile
+from ...rows import retile
 from ...state import Membership
 from ..base import Block, Costs
 from ..gaussian.intervals import Bounded
@@ -28,7 +28,7 @@ from .states import SHIFT_PRECISION, ShiftTally, Tabulated
 if TYPE_CHECKING:
     from .kernel import LowRankKernel
 
-_BUDGET = 2500.0  # microseconds a round, to be spent on the columns
+_BUDGET = 1000.0  # microseconds a round, to be spent on the columns
 _RAREST = 16  # rounds between draws of the columns; and draws of those between ones of fine rounding
 _FINE = 0.05  # a step, in its column's unit
 _FEW = 32  # relevant columns, so few that each one's gaps matter
@@ -64,10 +64,10 @@ class LowRankBlock(Block[LowRank]):
         if family.latent:
             of_scores = GaussianKernel(family.latent, self.scores[:1])
             self.inner.append(of_scores.start(of_scores.lay_out(self.scores, np.arange(size)), membership))
-        own = Costs(rank * 0.0005, 0.01, 0.01, 1.0, 1.0, 0.02 * rank + 0.02, overhead=400.0)
+        own = Costs(rank * 0.0005, 0.01, 0.01, 1.0, 1.0, 0.02 * rank + 0.02, overhead=800.0)
         self.costs = Costs(*np.sum([own, *(each.costs for each in self.inner)], axis=0).tolist())
         passes = 1 if self.cells is rows.cells else 8
-        cost = width * (passes * size * (rank + 3) * 0.00025 + (rank + 10) * 0.015)
+        cost = 1200 + width * (passes * size * (rank + 3) * 0.00018 + (rank + 10) * 0.015)
         self.every, self.turn = int(np.clip(cost / _BUDGET + 0.5, 1, _RAREST)), 0
         self.coarse = bool(family.kinds) and np.any(limits(family.kinds)[0] > _FINE * family.unit)
         self._project()
@@ -122,7 +122,7 @@ class LowRankBlock(Block[LowRank]):
         self.scores = scores
         np.subtract(self.projection.shifted, scores @ self.projection.reach, out=self._left())
         for block in self.inner:
-            block.tally.rows.tiles[:] = tile(scores, np.arange(len(scores)))
+            retile(block.tally.rows.tiles, scores)
 
     def draw(self, rng: np.random.Generator, stream: Stream, size: int, adaptation: float) -> None:
         for block in self.inner:
@@ -145,11 +145,14 @@ class LowRankBlock(Block[LowRank]):
             return
         family, held = self.family, self.counts[:size] > 0
         self._draw_cells(rng, size, self.coarse or (self.turn // self.every) % _RAREST == 0)
-        labels = (held.cumsum() - 1)[self.labels]
-        sums = np.zeros((family.rank + held.sum() + 1, len(family.unit)))
-        room = np.empty(loops.SPAN)
-        loops.correlate(self.cells, family.center, 1 / family.unit, self.scores, labels, room, sums)
-        shifts = draw_columns(self.columns, *regress(self.scores, labels, sums[:-1], sums[-1]), family.unit, rng)
+        design = np.hstack([self.scores, self.labels[:, None] == np.flatnonzero(held)])
+        cross = np.zeros((design.shape[1], len(family.unit)))
+        squares = np.zeros(len(design)), np.zeros(len(family.unit))
+        blocks = loops.standard_blocks(self.cells, family.center, 1 / family.unit, *squares)
+        for rows, columns, block in blocks:
+            cross[:, columns] += design[rows].T @ block
+        regressions = regress(design.T @ design, cross, squares[1], family.rank)
+        shifts = draw_columns(self.columns, *regressions, family.unit, rng)
         self._forget_gaps()
         self._project()
         self.tally.shifts[np.flatnonzero(held), : shifts.shape[1]] = shifts

@@ -1,6 +1,6 @@
 """The loops over a wide table's cells and rows. NumPy does the rest of the family's algebra."""
 
-import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,46 +12,40 @@ from ....numerics.triangular import Array
 from ....numerics.truncated import draw_between
 from ..gaussian.components import distances
 
-SPAN = 256  # columns at a time, so that their loadings stay in the nearest cache
+_BLOCK = 40_000  # cells at a time, which stay in cache for BLAS
+_SPAN = 512  # columns of them, at most
 
 
-@lean_kernel
-def project(cells: Array, base: Array, scale: Array, across: Array, room: Array, out: Array) -> None:
-    """With r = (cells - base) x scale, add to out[row] its products with `across`, and then r·r.
+def standard_blocks(
+    cells: Array, base: Array, scale: Array, across: Array, down: Array
+) -> Iterator[tuple[slice, slice, Array]]:
+    """(cells - base) x scale, a block at a time, with its rows and columns. No copy is held.
 
-    The table is read once, and never copied.
+    Its squares are added up `across` each row and `down` each column.
     """
-    rank, columns = across.shape
-    for first in range(0, columns, SPAN):
-        last = min(first + SPAN, columns)
-        size, shift, factor = last - first, base[first:last], scale[first:last]
-        for row in range(len(cells)):
-            part = cells[row, first:last]
-            for j in range(size):
-                room[j] = (part[j] - shift[j]) * factor[j]
-            for a in range(rank):
-                out[row, a] += tri.dot(room, across[a, first:last], size)
-            out[row, rank] += tri.dot(room, room, size)
+    span = min(_SPAN, cells.shape[1])
+    room, height = np.empty(_BLOCK), _BLOCK // span
+    for left in range(0, cells.shape[1], span):
+        for top in range(0, len(cells), height):
+            rows, columns = slice(top, top + height), slice(left, left + span)
+            shape = len(across[rows]), len(down[columns])
+            block = room[: shape[0] * shape[1]].reshape(shape)
+            given = base[columns], scale[columns], across[rows], down[columns]
+            _standardize(cells[rows], left, *given, block)
+            yield rows, columns, block
 
 
 @lean_kernel
-def correlate(
-    cells: Array, base: Array, scale: Array, scores: Array, labels: Array, room: Array, out: Array
+def _standardize(
+    cells: Array, left: int, base: Array, scale: Array, across: Array, down: Array, out: Array
 ) -> None:
-    """For the same r, add to `out` its products with the scores, its sums by label, and r²."""
-    rank, columns = scores.shape[1], cells.shape[1]
-    for first in range(0, columns, SPAN):
-        last = min(first + SPAN, columns)
-        size, shift, factor = last - first, base[first:last], scale[first:last]
-        for row in range(len(cells)):
-            part, squares = cells[row, first:last], out[len(out) - 1, first:last]
-            for j in range(size):
-                room[j] = (part[j] - shift[j]) * factor[j]
-            for j in range(size):
-                squares[j] += room[j] * room[j]
-            tri.add_to(out[rank + labels[row], first:last], room, 1.0, size)
-            for a in range(rank):
-                tri.add_to(out[a, first:last], room, scores[row, a], size)
+    for row in range(len(out)):
+        source, target, total = cells[row, left:], out[row], 0.0
+        for j in range(len(base)):
+            target[j] = r = (source[j] - base[j]) * scale[j]
+            total += r * r
+            down[j] += r * r
+        across[row] += total
 
 
 @lean_kernel
@@ -61,18 +55,6 @@ def add_explained(tiles: Array, whiteners: Array, shifts: Array, table: Array) -
         for k in range(len(whiteners)):
             at = k * table.shape[1] + block * WIDTH
             store(table, at, load(table, at) + distances(tiles, block, whiteners, shifts, k) * 0.5)
-
-
-@lean_kernel
-def draw_scores(
-    pulls: Array, whiteners: Array, shifts: Array, labels: Array, noise: Array, out: Array
-) -> None:
-    """Add Tᵀ(T b + shift + noise) to out[row], by the T and the shift of the row's label."""
-    for row in range(len(out)):
-        k = labels[row]
-        for a in range(out.shape[1]):
-            white = tri.dot(whiteners[k, a], pulls[row], a + 1) + shifts[k, a]
-            tri.add_to(out[row], whiteners[k, a], white + noise[row, a], a + 1)
 
 
 @lean_kernel
@@ -98,6 +80,6 @@ def draw_cells(
     for cell in range(len(places)):
         row, j = places[cell, 0], places[cell, 1]
         mean, lower, upper = means[row, j], ends[cell, 0], ends[cell, 1]
-        own = np.int64(math.floor(uniform_at(key, cell) * 2.0**53))
+        own = int(uniform_at(key, cell) * 2.0**53)
         drawn = draw_between(own, (lower - mean) / sd[j], (upper - mean) / sd[j])
         cells[row, j] = min(max(mean + drawn * sd[j], lower), upper)

@@ -63,10 +63,11 @@ class Projection:
         typical: Latents | None = None,
     ) -> None:
         base, sd, across, relevant = self.loadings = loadings
-        sums = np.zeros((len(cells), len(across) + 1))
-        loops.project(cells, base, 1 / sd, across, np.empty(loops.SPAN), sums)
-        self.pulls, self.gram = sums[:, :-1].copy(), across @ across.T
-        self.constants = -sums[:, -1] / 2 - np.log(sd).sum() - len(sd) * _LOG_ROOT
+        self.pulls, self.gram = np.zeros((len(cells), len(across))), across @ across.T
+        squares = np.zeros(len(cells)), np.zeros(len(sd))
+        for rows, columns, block in loops.standard_blocks(cells, base, 1 / sd, *squares):
+            self.pulls[rows] += block @ across[:, columns].T
+        self.constants = -squares[0] / 2 - np.log(sd).sum() - len(sd) * _LOG_ROOT
         self.shifted = (cells[:, relevant] - base[relevant]) / sd[relevant]  # r, where δ is not 0
         self.reach = across[:, relevant]
         odd = np.isnan(self.constants)
@@ -179,7 +180,9 @@ class Projection:
         if not len(self.gram):
             return scores
         noise = rng.standard_normal(scores.shape)
-        loops.draw_scores(self.pulls, *self._complete(latents), labels, noise, scores)
+        for k, (whitener, offset) in enumerate(zip(*self._complete(latents), strict=True)):
+            at = np.flatnonzero(labels == k)
+            scores[at] = (self.pulls.take(at, 0) @ whitener.T + offset + noise.take(at, 0)) @ whitener
         if len(rows):
             precisions, own = latents.whiteners.mT @ latents.whiteners, labels[rows]
             pulls = self.pulls[rows] + np.matvec(precisions, latents.means)[own]
