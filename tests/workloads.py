@@ -15,6 +15,8 @@ BLOBS = {
     "blobs-wide": (5_000, 50, 5, 8.0),
     "blobs-large": (1_000_000, 10, 10, 5.0),
 }
+# rows, columns, clusters, rank
+EMBEDDED = {"embeddings": (5_000, 384, 10, 15), "expression": (300, 20_000, 5, 8)}
 # rows
 BLOCKS = {"blocks-small": 100, "blocks-medium": 1_000}
 # rows, columns, features
@@ -52,6 +54,13 @@ def blobs(seed: int, rows: int, columns: int, clusters: int, gap: float) -> Clus
     return Clusters(x, labels, weights, centers, axes @ axes.mT)
 
 
+def embedded(seed: int, rows: int, columns: int, clusters: int, rank: int) -> Clusters:
+    """Blobs in `rank` dimensions, mapped at random into columns of unequal noise."""
+    hidden, rng = blobs(seed, rows, rank, clusters, 7.0), np.random.default_rng([seed, 1])
+    signal = hidden.x @ rng.normal(size=(rank, columns)) / np.sqrt(rank)
+    return hidden._replace(x=signal + rng.normal(size=signal.shape) * rng.uniform(0.5, 2, columns))
+
+
 def _with_noise(rng: np.random.Generator, z: np.ndarray, a: np.ndarray, sd: float) -> Features:
     signal = z @ a
     return Features(signal + rng.normal(0, sd, signal.shape), z, a, sd)
@@ -72,6 +81,8 @@ def features(seed: int, rows: int, columns: int, count: int) -> Features:
 
 def workload(name: str, seed: int = 0) -> Clusters | Features:
     """One of the named tables."""
+    if name in EMBEDDED:
+        return embedded(seed, *EMBEDDED[name])
     if name in BLOBS:
         return blobs(seed, *BLOBS[name])
     return blocks(seed, BLOCKS[name]) if name in BLOCKS else features(seed, *FEATURES[name])

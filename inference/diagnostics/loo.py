@@ -18,7 +18,7 @@ _EVEN = np.log(1.5)
 
 
 def leave_one_out(
-    blocks: Iterable[np.ndarray], rows: int, counts: np.ndarray | None = None
+    blocks: Iterable[np.ndarray], rows: int, counts: np.ndarray | None = None, normal: bool = False
 ) -> "ELPDDataLOO":
     """ArviZ's PSIS-LOO, without ever holding every row's log-likelihood under every draw.
 
@@ -33,6 +33,10 @@ def leave_one_out(
         How many there are in all.
     counts : array (row,), optional
         How often each row occurs. One occurrence is left out at a time.
+    normal : bool
+        Whether a row's log-likelihood is a sum over so many parameters that it is normal across
+        draws. Importance sampling then fails, but its limit is known: the mean less half the
+        variance. Rows whose variance is over 1 take that, and their Pareto k is NaN.
     """
     from arviz_stats.utils import ELPDDataLOO  # which takes a second to import
 
@@ -43,7 +47,7 @@ def leave_one_out(
         chains, draws, _ = block.shape
         if chains * draws < 30:
             raise ValueError(f"{chains * draws} draws are too few for LOO. Sample at least 400.")
-        parts.append(_score(block, smooth_all=rows <= _ALWAYS_SMOOTHED))
+        parts.append(_score(block, rows <= _ALWAYS_SMOOTHED, normal))
     elpd_i, pareto_k, p_i = (
         np.repeat(np.concatenate(part), 1 if counts is None else counts)
         for part in zip(*parts, strict=True)
@@ -77,13 +81,18 @@ def untied(block: np.ndarray) -> np.ndarray:
     return block + np.linspace(0, 1e-9, chains * draws).reshape(chains, draws, 1)
 
 
-def _score(block: np.ndarray, smooth_all: bool) -> np.ndarray:
+def _score(block: np.ndarray, smooth_all: bool, normal: bool) -> np.ndarray:
     """Each row's expected log density, Pareto k and effective number of parameters."""
     from arviz_stats.base import array_stats
 
     flat = block.reshape(-1, block.shape[2])
     elpd, pareto_k = -log_mean_exp(-flat), np.full(flat.shape[1], np.nan)
-    if (uneven := smooth_all | (elpd - flat.min(axis=0) > _EVEN)).any():
+    uneven = smooth_all | (elpd - flat.min(axis=0) > _EVEN)
+    if normal:
+        variances = flat.var(axis=0, ddof=1)
+        elpd = np.where(variances > 1, flat.mean(axis=0) - variances / 2, elpd)
+        uneven &= variances <= 1
+    if uneven.any():
         each = untied(block[..., uneven]).reshape(len(flat), -1).T
         log_weights, pareto_k[uneven] = array_stats.psislw(each, axis=-1)
         elpd[uneven] = log_mean_exp((log_weights + each).T) + np.log(len(flat))

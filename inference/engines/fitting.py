@@ -42,7 +42,9 @@ def with_room[Result](run: Callable[[int, bool], Result], cap: int | None, slots
         slots *= 3
 
 
-def deliver[Kind: Fit](assemble: Callable[[], Kind], shards: Shards | None, sampling: Sampling) -> Kind:
+def deliver[Kind: Fit](
+    assemble: Callable[[], Kind], shards: Shards | None, sampling: Sampling
+) -> Kind:
     """Assemble a fit, warn of what is wrong with it, and tie it to its shards, if it has any."""
     with _surviving_one_interrupt(), phase("Aligning and checking the draws", sampling.progressbar):
         fit = assemble()

@@ -71,11 +71,17 @@ def run_chains(chain: Chain, sampling: Sampling) -> tuple[list[list[Draw]], list
 
 def _wait(tasks: list[futures.Future[Any]], pool: _Pool, length: int, show: bool) -> None:
     """Show progress until all chains end, or one fails."""
-    columns = "{task.description}{task.fields[doing]}", progress.BarColumn(), progress.MofNCompleteColumn()
+    columns = (
+        "{task.description}{task.fields[doing]}",
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+    )
     with progress.Progress(
         *columns, progress.TimeElapsedColumn(), auto_refresh=False, disable=not show
     ) as bars:
-        lines = [bars.add_task(f"Chain {number}", total=length, doing="") for number in range(len(tasks))]
+        lines = [
+            bars.add_task(f"Chain {number}", total=length, doing="") for number in range(len(tasks))
+        ]
         waiting = set(tasks)
         while waiting:
             done, waiting = futures.wait(waiting, POLL, futures.FIRST_EXCEPTION)

@@ -16,7 +16,9 @@ def phase(text: str, show: object) -> Iterator[None]:
     line = progress.Progress(*columns, transient=True, refresh_per_second=4)
     line.add_task(text, total=None)
     live = line.console.is_terminal or line.console.is_jupyter
-    timer = threading.Timer(_QUIET, line.start if live else lambda: line.console.print(f"{text}..."))
+    timer = threading.Timer(
+        _QUIET, line.start if live else lambda: line.console.print(f"{text}...")
+    )
     if show:
         timer.start()
     try:

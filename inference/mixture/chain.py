@@ -200,7 +200,12 @@ class MixtureChain(SpecChain[MixtureSpec]):
         whole = {name: statistics[name] for name in ("loglik", "capped")}
         for block, family in zip(sampler.blocks, self.spec.families, strict=True):
             own: Any = block.record(self.rng, size)
-            own[0].update({name: Shared(own[0][name], np.zeros(size, int)) for name in family.shared & set(own[0])})
+            own[0].update(
+                {
+                    name: Shared(own[0][name], np.zeros(size, int))
+                    for name in family.shared & set(own[0])
+                }
+            )
             parts, whole = parts | family.named(own[0]), whole | family.named(own[1])
         for i in sampler.weights.learned if sampler.weights else ():
             whole[self.spec.weights.names[i]] = sampler.weights.parameters[i]  # type: ignore[union-attr]

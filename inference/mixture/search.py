@@ -85,7 +85,12 @@ class _Search:
     """The search on one sample of rows."""
 
     def __init__(
-        self, table: LaidOut, weights: WeightModel, found: Snapshot, rng: np.random.Generator, stream: Stream
+        self,
+        table: LaidOut,
+        weights: WeightModel,
+        found: Snapshot,
+        rng: np.random.Generator,
+        stream: Stream,
     ) -> None:
         self.rng, self.stream, self.law = rng, stream, weights.law
         self.most = int(np.flatnonzero(np.isfinite(self.law.log_v))[-1])

@@ -177,7 +177,7 @@ class Fit(Predictive):
         A whole row is left out at a time, with its label or features integrated out.
         """
         blocks = (block for _, block in self._log_likelihood_blocks())
-        return leave_one_out(blocks, len(self.table.values), self.table.counts)
+        return leave_one_out(blocks, len(self.table.values), self.table.counts, self._shares_many)
 
     def to_arviz(
         self,
@@ -233,6 +233,11 @@ class Fit(Predictive):
         rows = np.arange(len(self.table.values))
         for which in np.array_split(rows, -(-len(rows) // 4096)):
             yield which, self._log_likelihood(which)
+
+    @property
+    def _shares_many(self) -> bool:
+        """Whether every row bears on a great many parameters."""
+        return False
 
     def _whole_rows(self, values: np.ndarray) -> np.ndarray:
         """The table's columns, from those that the model observes."""

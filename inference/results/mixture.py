@@ -187,6 +187,10 @@ class MixtureFit(Fit, MixturePredictive):
         return self._idata["point_estimate"]["labels"].values
 
     @property
+    def _shares_many(self) -> bool:
+        return any(family.shared for family in self.families)
+
+    @property
     def _found(self) -> np.ndarray:
         return self._labels
 

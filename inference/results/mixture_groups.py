@@ -100,7 +100,9 @@ def pool(draws: Draws, links: ClusterLinks, count: int, fixed: bool) -> sparse.c
     slots, held = draws.owners[links.components] * count + links.clusters, draws.parts["held"]
     rows = np.ones(len(slots)) if fixed else held[links.components] * links.shares
     shares = rows / np.bincount(slots, rows)[slots]
-    return sparse.csr_array((shares, (slots, links.components)), (draws.sizes.size * count, len(held)))
+    return sparse.csr_array(
+        (shares, (slots, links.components)), (draws.sizes.size * count, len(held))
+    )
 
 
 def _posterior(
@@ -147,7 +149,9 @@ def stored_draws(group: Any) -> Draws:
     """The draws in the group "components"."""
     parts = {name: x.values for name, x in group.data_vars.items() if x.dims[0] == "component"}
     owners = Draws(group["sizes"].values, parts, {}).owners
-    shared = {k: Shared(x.values, owners) for k, x in group.data_vars.items() if x.dims[0] == "stored"}
+    shared = {
+        k: Shared(x.values, owners) for k, x in group.data_vars.items() if x.dims[0] == "stored"
+    }
     return Draws(group["sizes"].values, parts | shared, {})
 
 

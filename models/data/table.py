@@ -97,7 +97,11 @@ class Table:
 
     @cached_property
     def _scales(self) -> np.ndarray:
-        scales = plain_scales(self.values) if self.counts is None else np.full((2, len(self.schema)), np.nan)
+        scales = (
+            plain_scales(self.values)
+            if self.counts is None
+            else np.full((2, len(self.schema)), np.nan)
+        )
         for j, column in enumerate(self.schema):
             if column.spike is not None or np.isnan(scales[1, j]):
                 scales[:, j] = center_and_unit(column.without_spike(self.values[:, j]), self.counts)

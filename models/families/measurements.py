@@ -91,4 +91,10 @@ class Measurements:
             prior = replace(self.prior, mean_center=0.0, scale_sd=scores.std(axis=0) + floor)
             own = gaussian(Table(scores, columns), floor, False, "full", prior)
             latent = replace(own, columns=columns, prefix="latent_", dim="factor")
-        return LowRank(center=table.center, unit=table.unit, latent=latent, start=sketch.start())
+        return LowRank(
+            center=table.center,
+            unit=table.unit,
+            latent=latent,
+            selects=sketch.subspace.whole,
+            start=sketch.start(),
+        )

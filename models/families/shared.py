@@ -26,7 +26,9 @@ class Shared:
     def __getitem__(self, chosen: np.ndarray) -> Self:
         """Some of the components. Draws that have none of them are dropped."""
         used, owners = np.unique(self.owners[chosen], return_inverse=True)
-        return type(self)(self.values if len(used) == len(self.values) else self.values[used], owners)
+        return type(self)(
+            self.values if len(used) == len(self.values) else self.values[used], owners
+        )
 
     def at(self, component: int) -> np.ndarray:
         return self.values[self.owners[component]]

@@ -134,14 +134,16 @@ def _of_columns(cells: np.ndarray, labels: np.ndarray) -> dict[str, float]:
 
 def _of_factors(sketch: Sketch, labels: np.ndarray) -> float:
     """A variational bound: of the columns given the scores, of the scores, and their entropy."""
-    (scores, doubt, _), rows, counts = sketch.subspace, len(labels), np.bincount(labels)
+    (scores, doubt, _, whole), rows, counts = sketch.subspace, len(labels), np.bincount(labels)
     common, own = (
         each.log_occam - rows * (np.log(2 * (each.scales - NOISE_SCALE) / rows + 1e-9) + 1) / 2
         for each in sketch.regress(labels)
     )
-    result = common.sum() + best_share(own - common)[1]
+    result = common.sum() + (best_share(own - common)[1] if whole else 0.0)
     if not len(doubt):
         return result
     scatters, cost = _scatters(scores, labels, dense=True)
     scatters += counts[:, None, None, None] * np.diag(doubt)
-    return result + _own_and_shared(scatters, counts)[0] + cost + rows * np.sum(np.log(doubt) + 1) / 2
+    return (
+        result + _own_and_shared(scatters, counts)[0] + cost + rows * np.sum(np.log(doubt) + 1) / 2
+    )

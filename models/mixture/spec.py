@@ -105,7 +105,9 @@ class MixtureSpec(Spec):
         (weights, counts, labels), parameters = found[:3], op.by_name(found)
         families = tuple(each.recover(matcher, each.own(parameters)) for each in op.families)
         first = op.families[0]
-        slots = matcher.length(next(x for k, x in first.own(parameters).items() if k not in first.shared))
+        slots = matcher.length(
+            next(x for k, x in first.own(parameters).items() if k not in first.shared)
+        )
         if weights.ndim == 1 and (taken := matcher.take("weights", weights, WeightsRV)) is not None:
             values = [matcher.learn(f"weights.{i}", each, Gamma) for i, each in enumerate(taken)]
             names = tuple(each.name for each in taken)

@@ -35,6 +35,8 @@ class LowRank(Family):
         Of each column.
     latent : Gaussian or None
         The family of the scores, if there is any factor.
+    selects : bool
+        If False, no column is relevant, and components differ only in their scores.
     start : Start, optional
         Where the search begins. Otherwise the kernel finds that.
     """
@@ -42,6 +44,7 @@ class LowRank(Family):
     center: Any
     unit: Any
     latent: Gaussian | None
+    selects: bool = True
     start: Start | None = field(default=None, compare=False)
 
     shared = frozenset({"relevant", "offset", "noise", "loadings"})
@@ -67,7 +70,9 @@ class LowRank(Family):
     @property
     def structure(self) -> str:
         if not self.rank:
-            return "factor (no factors: columns vary independently, and only some tell clusters apart)"
+            return (
+                "factor (no factors: columns vary independently, and only some tell clusters apart)"
+            )
         factors = f"{self.rank} factor{'s' * (self.rank > 1)}"
         return f"factor (columns vary together along {factors}, which the clusters share)"
 
@@ -76,7 +81,7 @@ class LowRank(Family):
 
     def _priors(self, share: Any) -> dict[str, Any]:
         return {
-            "relevant": pm.Bernoulli.dist(share),
+            "relevant": pm.Bernoulli.dist(share if self.selects else 0.0),
             "offset": pm.Normal.dist(0.0, SHIFT_SD),
             "noise": pm.InverseGamma.dist(NOISE_SHAPE, NOISE_SCALE * np.square([self.unit])),
             "shifts": pm.Normal.dist(0.0, SHIFT_SD),
@@ -86,12 +91,15 @@ class LowRank(Family):
         """What a column or a slot does not use holds a draw from the prior."""
         model, name = pm.modelcontext(None), self.prefix.__add__
         model.add_coords({"all": range(1)} | ({"factor": range(self.rank)} if self.rank else {}))
-        share, made = claim(pm.Beta(name("relevant_share"), 1.0, 1.0)), {}
+        share = claim(pm.Beta(name("relevant_share"), 1.0, 1.0)) if self.selects else None
+        made = {}
         for role, prior in self._priors(share).items():
             dims = ["all" if role in self.shared else "component", self.dim]
             dims += ["factor"] * (role == "loadings")
             size = [len(model.coords[dim]) for dim in dims]  # type: ignore[arg-type]
-            made[role] = claim(model.register_rv(change_dist_size(prior, size), name(role), dims=dims))
+            made[role] = claim(
+                model.register_rv(change_dist_size(prior, size), name(role), dims=dims)
+            )
         return made | (self.latent.named(self.latent.declare(slots)) if self.latent else {})
 
     def recover(self, matcher: Matcher, parameters: Mapping[str, Any]) -> Self:
@@ -99,7 +107,8 @@ class LowRank(Family):
         while share.owner and share.ndim:  # its axes were padded
             share = share.owner.inputs[0]
         given = {**parameters, "relevant_share": share}
-        for role, prior in {**self._priors(share), "relevant_share": pm.Beta.dist(1.0, 1.0)}.items():
+        learned = {"relevant_share": pm.Beta.dist(1.0, 1.0)} if self.selects else {}
+        for role, prior in (self._priors(share) | learned).items():
             found = matcher.require(self.prefix + role, given[role], type(prior.owner.op))
             if not equal_computations(found, matcher.parameters(prior)):
                 raise UnsupportedModelError(f"{role!r} no longer has its family's prior")
@@ -135,7 +144,9 @@ class LowRank(Family):
         for at in self._by_draw(parts, which):
             members, own = np.unique(which[at], return_inverse=True)
             means, loadings = self.of_draw(parts, members)
-            scores = np.matvec(self.roots(parts, members)[own], rng.normal(size=(len(at), self.rank)))
+            scores = np.matvec(
+                self.roots(parts, members)[own], rng.normal(size=(len(at), self.rank))
+            )
             rows[at] = rows[at] * np.sqrt(noise.at(members[0])) + means[own] + scores @ loadings.T
         return self.observe(rows)
 

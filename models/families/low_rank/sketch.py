@@ -28,19 +28,23 @@ class Start(Part):
     loadings: np.ndarray
 
 
-def standard_rows(values: np.ndarray, center: np.ndarray, unit: np.ndarray, counts: Any = None) -> np.ndarray:
-    """A sample of the rows that have most of their cells, in units, with gaps at the centre."""
-    seen = np.count_nonzero(~np.isnan(values), axis=1)
+def standard_rows(
+    values: np.ndarray, center: np.ndarray, unit: np.ndarray, counts: Any = None
+) -> np.ndarray:
+    """A sample of the rows that have most of their cells, in units, with gaps at the centre.
+
+    A repeated row is taken once, or it would be a factor.
+    """
+    rng, seen = np.random.default_rng(0), np.count_nonzero(~np.isnan(values), axis=1)
     seen = seen if counts is None else np.where(counts > 0, seen, -1)
     rows = np.flatnonzero(seen >= np.median(seen[seen >= 0]) / 2)
-    copies = np.ones(len(rows), int) if counts is None else counts[rows]
-    most = min(copies.sum(), int(np.clip(_CELLS / len(unit), _ROWS, _MOST_ROWS)))
-    chosen = np.sort(np.random.default_rng(0).choice(copies.sum(), most, replace=False))
-    rows = rows[copies.cumsum().searchsorted(chosen, "right")]
-    cells = values[rows]
+    most = min(len(rows), int(np.clip(_CELLS / len(unit), _ROWS, _MOST_ROWS)))
+    cells = values[np.sort(rng.choice(rows, most, replace=False))]
     cells -= center
     cells /= unit
-    return np.nan_to_num(cells.clip(-_REACH, _REACH, out=cells), copy=False)
+    np.nan_to_num(cells.clip(-_REACH, _REACH, out=cells), copy=False)
+    firsts = np.unique([hash(row.tobytes()) for row in cells], return_index=True)[1]
+    return cells if len(firsts) == len(cells) else cells[np.sort(firsts)]
 
 
 def log_partition_prior(labels: np.ndarray) -> float:
@@ -51,7 +55,11 @@ def log_partition_prior(labels: np.ndarray) -> float:
 
 
 class Sketch(NamedTuple):
-    """Factors of some complete rows, and the groups that are left in single columns."""
+    """Factors of some complete rows, and the groups that are left in single columns.
+
+    Those are looked for only if the factors are `whole`. Otherwise any groups would stand in for
+    the factors that were left out.
+    """
 
     cells: np.ndarray
     subspace: Subspace
@@ -62,7 +70,8 @@ class Sketch(NamedTuple):
         subspace = find_subspace(cells, rank)
         best = cls(cells, subspace._replace(residuals=np.empty(0)), np.zeros(len(cells), int))
         most, failures = 0.0, 0
-        for labels in islice(nested_partitions(subspace.residuals), _MOST_GROUPS - 1):
+        tries = _MOST_GROUPS - 1 if subspace.whole else 0
+        for labels in islice(nested_partitions(subspace.residuals), tries):
             common, own = best.regress(labels)
             gain = best_share(own.log_evidence - common.log_evidence)[1]
             if (gain := gain + log_partition_prior(labels)) > most:
@@ -72,7 +81,7 @@ class Sketch(NamedTuple):
         return best
 
     def regress(self, labels: np.ndarray) -> tuple[Regression, Regression]:
-        scores, doubt, _ = self.subspace
+        scores, doubt, *_ = self.subspace
         design = np.hstack([scores, np.eye(labels.max() + 1)[labels]])
         gram, squares = design.T @ design, np.einsum("ij,ij->j", self.cells, self.cells)
         gram[np.diag_indices(len(doubt))] += len(labels) * doubt

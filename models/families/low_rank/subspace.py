@@ -15,6 +15,7 @@ class Subspace(NamedTuple):
     scores: np.ndarray  # (row, factor)
     doubt: np.ndarray  # (factor,): the variance of each score's error
     residuals: np.ndarray  # (row, column)
+    whole: bool  # whether no further factor is supported
 
 
 def find_subspace(cells: np.ndarray, rank: int | None = None) -> Subspace:
@@ -44,4 +45,6 @@ def find_subspace(cells: np.ndarray, rank: int | None = None) -> Subspace:
     scores = basis @ turn[:, :count] * np.sqrt(rows * (1 - 1 / strength))
     centered -= scores @ loadings.T
     size = (strength - 1) / columns
-    return Subspace(scores * np.sqrt(size), size / strength, centered)
+    return Subspace(
+        scores * np.sqrt(size), size / strength, centered, not (values[count:] > least).any()
+    )

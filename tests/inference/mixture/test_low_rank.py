@@ -83,7 +83,7 @@ def statistics(state):
     values, x, true = state
     weights, (means, covariances) = values["weights"], moments(values)
     variances = np.diagonal(covariances, axis1=1, axis2=2)
-    near = np.exp(-np.nan_to_num(x[:, None] - means) ** 2 / variances / 2).mean(axis=2)
+    near = np.exp(-(np.nan_to_num(x[:, None] - means) ** 2) / variances / 2).mean(axis=2)
     white = np.vecdot(r := true[:, None] - means, np.matvec(np.linalg.inv(covariances), r))
     hidden = np.tanh(np.where(np.isnan(x), 0, true - x))
     return [
@@ -170,7 +170,9 @@ def brute_force(values, row):
     seen, terms, filled = ~np.isnan(row), [], []
     for mean, covariance in zip(*moments(values), strict=True):
         known = covariance[np.ix_(seen, seen)]
-        terms.append(stats.multivariate_normal(mean[seen], known).logpdf(row[seen]) if seen.any() else 0)
+        terms.append(
+            stats.multivariate_normal(mean[seen], known).logpdf(row[seen]) if seen.any() else 0
+        )
         filled.append(mean + covariance[:, seen] @ np.linalg.solve(known, (row - mean)[seen]))
     return np.array(terms), np.array(filled)
 
@@ -188,7 +190,9 @@ def test_densities_and_imputations_are_those_of_the_full_matrices(rank):
         chances = values["weights"] * np.exp(terms - expected[:, None])
         np.testing.assert_allclose(densities.fill(x), np.vecmat(chances, filled), atol=1e-7)
     for rows in (x, np.nan_to_num(x)):
-        logp = family.logp(pm.math.constant(rows), {k: pm.math.constant(v) for k, v in values.items()})
+        logp = family.logp(
+            pm.math.constant(rows), {k: pm.math.constant(v) for k, v in values.items()}
+        )
         expected = [brute_force(values, row)[0] for row in rows]
         np.testing.assert_allclose(logp.eval(mode="FAST_COMPILE"), expected, atol=1e-8)
     x[0, :3] = np.nan

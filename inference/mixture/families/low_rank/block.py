@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from .kernel import LowRankKernel
 
 _BUDGET = 1000.0  # microseconds a round, to be spent on the columns
-_RAREST = 16  # rounds between draws of the columns; and draws of those between ones of fine rounding
+_RAREST = (
+    16  # rounds between draws of the columns; and draws of those between ones of fine rounding
+)
 _FINE = 0.05  # a step, in its column's unit
 _FEW = 32  # relevant columns, so few that each one's gaps matter
 _SHOWN = 16  # directions among the relevant columns in which the search tries cuts
@@ -48,13 +50,17 @@ class LowRankBlock(Block[LowRank]):
         self.kernel, self.family, self.rows = kernel, (family := kernel.family), rows
         (size, width), rank, slots = rows.cells.shape, family.rank, len(membership.counts)
         self.cells = rows.cells if rows.gaps is None and not rows.intervals else rows.cells.copy()
-        self.labels, self.counts, self.scores = membership.labels[:size], membership.counts, np.zeros((size, rank))
+        self.labels, self.counts, self.scores = (
+            membership.labels[:size],
+            membership.counts,
+            np.zeros((size, rank)),
+        )
         self.columns = Columns(
             np.zeros(width, bool),
             np.zeros(width),
             family.unit.copy(),
             np.zeros((rank, width)),
-            np.full(1, 0.5),
+            np.full(1, 0.5 * family.selects),
             np.zeros(1),
         )
         self.tally = ShiftTally(
@@ -63,7 +69,9 @@ class LowRankBlock(Block[LowRank]):
         self.inner: list[Any] = []  # the block of the scores, if there are any
         if family.latent:
             of_scores = GaussianKernel(family.latent, self.scores[:1])
-            self.inner.append(of_scores.start(of_scores.lay_out(self.scores, np.arange(size)), membership))
+            self.inner.append(
+                of_scores.start(of_scores.lay_out(self.scores, np.arange(size)), membership)
+            )
         own = Costs(rank * 0.0005, 0.01, 0.01, 1.0, 1.0, 0.02 * rank + 0.02, overhead=800.0)
         self.costs = Costs(*np.sum([own, *(each.costs for each in self.inner)], axis=0).tolist())
         passes = 1 if self.cells is rows.cells else 8
@@ -93,7 +101,10 @@ class LowRankBlock(Block[LowRank]):
         return Latents(shifts, *(each[:size] for each in self.inner[0].arrays()[0]))
 
     def _project(self) -> None:
-        self.projection, self.version = Projection(self.cells, self._loadings()), self.columns.version[0]
+        self.projection, self.version = (
+            Projection(self.cells, self._loadings()),
+            self.columns.version[0],
+        )
         self.tally.width[0] = width = len(self.projection.loadings.relevant)
         self.tally.sums[:, :width] = 0.0
 
@@ -116,7 +127,9 @@ class LowRankBlock(Block[LowRank]):
 
     def _left(self) -> np.ndarray:
         """(row, relevant): what the scores leave of those columns."""
-        return self.tally.cells[: self.projection.shifted.size].reshape(self.projection.shifted.shape)
+        return self.tally.cells[: self.projection.shifted.size].reshape(
+            self.projection.shifted.shape
+        )
 
     def _hold(self, scores: np.ndarray) -> None:
         self.scores = scores
@@ -136,8 +149,13 @@ class LowRankBlock(Block[LowRank]):
 
     def _draw_shifts(self, rng: np.random.Generator, slots: np.ndarray) -> None:
         if len(slots) and (width := self.tally.width[0]):
-            known, noise = self.counts[slots, None] + SHIFT_PRECISION, rng.standard_normal((len(slots), width))
-            self.tally.shifts[slots, :width] = (self.tally.sums[slots, :width] + noise * known**0.5) / known
+            known, noise = (
+                self.counts[slots, None] + SHIFT_PRECISION,
+                rng.standard_normal((len(slots), width)),
+            )
+            self.tally.shifts[slots, :width] = (
+                self.tally.sums[slots, :width] + noise * known**0.5
+            ) / known
 
     def draw_shared(self, rng: np.random.Generator, size: int) -> None:
         self.turn += 1
@@ -181,8 +199,14 @@ class LowRankBlock(Block[LowRank]):
 
     def read(self, values: Arrays, used: np.ndarray) -> None:
         columns, relevant = self.columns, values["relevant"][0] > 0
-        columns.relevant[:], columns.offset[:] = relevant, np.where(relevant, 0, values["offset"][0])
-        columns.sd[:], columns.share[0] = np.sqrt(values["noise"][0]), values["relevant_share"]
+        columns.relevant[:], columns.offset[:] = (
+            relevant,
+            np.where(relevant, 0, values["offset"][0]),
+        )
+        columns.sd[:], columns.share[0] = (
+            np.sqrt(values["noise"][0]),
+            values.get("relevant_share", 0),
+        )
         columns.version[0] = self.version - 1
         self.tally.shifts[: len(used), : relevant.sum()] = values["shifts"][used][:, relevant]
         for block in self.inner:

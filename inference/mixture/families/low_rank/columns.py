@@ -20,19 +20,20 @@ class Columns(NamedTuple):
     offset: np.ndarray  # (D,)
     sd: np.ndarray  # (D,): the root of `noise`
     across: np.ndarray  # (factor, D): the loadings
-    share: np.ndarray  # (1,)
+    share: np.ndarray  # (1,): 0 stays 0, for a family that selects no column
     version: np.ndarray  # (1,): a number that changes whenever the rest do
 
 
 def draw_columns(
-    columns: Columns, common: Regression, own: Regression, unit: np.ndarray, rng: np.random.Generator
+    columns: Columns,
+    common: Regression,
+    own: Regression,
+    unit: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Returns the clusters' shifts in the columns that are now relevant."""
     log_factors, rank = own.log_evidence - common.log_evidence, len(columns.across)
-    count = np.count_nonzero(columns.relevant)
-    share, leap = rng.beta(1 + count, 1 + len(unit) - count), rng.random()
-    if -rng.exponential() < log_mixed(log_factors, leap) - log_mixed(log_factors, share):
-        share = leap
+    share = columns.share[0] and _draw_share(columns.relevant, log_factors, rng)
     relevant = rng.random(len(unit)) < special.expit(log_factors + special.logit(share))
     scales = np.where(relevant, own.scales, common.scales)
     sd = np.sqrt(scales / rng.standard_gamma(own.shape, len(unit)))
@@ -51,3 +52,10 @@ def _draw_coefficients(
     whitener: np.ndarray, explained: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     return whitener.T @ (explained + rng.standard_normal(explained.shape))
+
+
+def _draw_share(relevant: np.ndarray, log_factors: np.ndarray, rng: np.random.Generator) -> float:
+    count = np.count_nonzero(relevant)
+    share, leap = rng.beta(1 + count, 1 + len(relevant) - count), rng.random()
+    gain = log_mixed(log_factors, leap) - log_mixed(log_factors, share)
+    return leap if -rng.exponential() < gain else share

@@ -87,8 +87,12 @@ class LowRankKernel(Kernel[LowRank]):
         filled = density.filled / mixtures
         if density.sides is None:
             return filled.clip(self.floors, self.ceilings)
-        lower = np.where(density.sides > 0, density.cells, np.where(density.sides, -np.inf, self.floors))
-        upper = np.where(density.sides < 0, density.cells, np.where(density.sides, np.inf, self.ceilings))
+        lower = np.where(
+            density.sides > 0, density.cells, np.where(density.sides, -np.inf, self.floors)
+        )
+        upper = np.where(
+            density.sides < 0, density.cells, np.where(density.sides, np.inf, self.ceilings)
+        )
         return filled.clip(lower, upper)
 
     def draw_gaps(self, density: "Predictor", wanted: Wanted, rng: np.random.Generator) -> Any:
@@ -117,7 +121,9 @@ class Predictor:
     Rounding counts as normal noise (Sheppard).
     """
 
-    def __init__(self, kernel: LowRankKernel, cells: np.ndarray, stored: Any, capacity: int) -> None:
+    def __init__(
+        self, kernel: LowRankKernel, cells: np.ndarray, stored: Any, capacity: int
+    ) -> None:
         self.family, self.stored, self.blur = kernel.family, stored, kernel.steps**2 / 12
         self.cells, self.sides = kernel.without_spikes(cells), None
         if (censored := kernel.vague(self.cells)).any():
@@ -125,7 +131,9 @@ class Predictor:
             self.sides = np.where(high, 1, -1).astype(np.int8) * censored
             ends = np.where(high, kernel.ceilings - half, kernel.floors + half)
             self.cells = np.where(censored, ends, self.cells)
-        table, chances = (aligned_zeros(capacity, -(-len(cells) // WIDTH) * WIDTH) for _ in range(2))
+        table, chances = (
+            aligned_zeros(capacity, -(-len(cells) // WIDTH) * WIDTH) for _ in range(2)
+        )
         self.state = Requested(table, chances, np.zeros(capacity, np.int64), handle_of(self))
         self.filled = np.zeros(cells.shape)
 
@@ -152,5 +160,7 @@ class Predictor:
         elif len(rows := self.projection.partial):
             chances = self.state.chances[: len(self.latents.means), rows].T
             scores = self.projection.mean_scores(self.latents, chances)
-            self.filled[rows] += self.projection.loadings.means(scores, chances @ self.latents.shifts)
+            self.filled[rows] += self.projection.loadings.means(
+                scores, chances @ self.latents.shifts
+            )
         return 0.0

@@ -73,9 +73,7 @@ def solve_rows(grams: Array, precisions: Array, pulls: Array, room: Array, out: 
 
 
 @lean_kernel
-def draw_cells(
-    cells: Array, places: Array, ends: Array, means: Array, sd: Array, key: int
-) -> None:
+def draw_cells(cells: Array, places: Array, ends: Array, means: Array, sd: Array, key: int) -> None:
     """Draw the cells at `places` about their `means`, each between its `ends`."""
     for cell in range(len(places)):
         row, j = places[cell, 0], places[cell, 1]

@@ -83,7 +83,10 @@ class Projection:
         r = np.nan_to_num((cells - base) / sd, copy=False)
         exact = ~np.isnan(cells) if self.sides is None else ~np.isnan(cells) & (self.sides == 0)
         weights, pairs = exact.astype(float), (across[:, None] * across).reshape(-1, len(sd)).T
-        self.constants[rows], self.shifted[rows] = -weights @ (np.log(sd) + _LOG_ROOT), r[:, relevant]
+        self.constants[rows], self.shifted[rows] = (
+            -weights @ (np.log(sd) + _LOG_ROOT),
+            r[:, relevant],
+        )
         self.ends, self.seen = r[:, relevant], weights[:, relevant]
         self.shifted[rows] *= self.seen
         if self.sides is not None and typical is not None:
@@ -182,7 +185,9 @@ class Projection:
         noise = rng.standard_normal(scores.shape)
         for k, (whitener, offset) in enumerate(zip(*self._complete(latents), strict=True)):
             at = np.flatnonzero(labels == k)
-            scores[at] = (self.pulls.take(at, 0) @ whitener.T + offset + noise.take(at, 0)) @ whitener
+            scores[at] = (
+                self.pulls.take(at, 0) @ whitener.T + offset + noise.take(at, 0)
+            ) @ whitener
         if len(rows):
             precisions, own = latents.whiteners.mT @ latents.whiteners, labels[rows]
             pulls = self.pulls[rows] + np.matvec(precisions, latents.means)[own]
