@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _TOLERANCE = 0.01  # of a column's spread, which allows for a rounded total
 _ROWS = 5000
+_SPARE_ROWS = 20  # beyond the number of columns, for a relation to be more than chance
 _FINEST = 1e-10  # of a column's unit: a thousandth of this is still well above rounding error
 
 
@@ -88,10 +89,12 @@ def find_relation(table: "Table") -> Relation:
     complete = np.flatnonzero(~np.isnan(table.values).any(axis=1))
     x = table.values[complete[:: len(complete) // _ROWS + 1]] - table.center
     unit = np.array([fine_spread(np.unique(x[:, d]), table.unit[d]) for d in range(columns)])
+    if np.sum((np.abs(x) < 10 * unit).all(axis=1)) < columns + _SPARE_ROWS:
+        unit = table.unit  # values that differ only in their last digit are not narrow groups
     x /= unit
     x = x[(np.abs(x) < 10).all(axis=1)]
     distinct = np.unique(x[: 500 + 2 * columns], axis=0)
-    if len(distinct) < columns + 20:
+    if len(distinct) < columns + _SPARE_ROWS:
         return Relation.identity(columns)
     varying = np.flatnonzero(x.std(axis=0) > 0.1)
     mean = x.mean(axis=0)
