@@ -86,7 +86,7 @@ class BayesianMixture(ClusterMixin, _Estimator):
 
     Parameters
     ----------
-    components, weights, covariance, family, columns, draws, tune, chains, cores
+    components, weights, covariance, family, columns, merge, draws, tune, chains, cores
         As in `thali.fit_mixture`.
     options : dict, optional
         Any other options of `thali.fit_mixture`, such as priors.
@@ -114,6 +114,7 @@ class BayesianMixture(ClusterMixin, _Estimator):
         covariance: str = "full",
         family: str = "normal",
         columns: dict[Any, Any] | None = None,
+        merge: bool = True,
         draws: int = 1000,
         tune: int | None = None,
         chains: int = 4,
@@ -126,6 +127,7 @@ class BayesianMixture(ClusterMixin, _Estimator):
         self.covariance = covariance
         self.family = family
         self.columns = columns
+        self.merge = merge
         self.draws = draws
         self.tune = tune
         self.chains = chains

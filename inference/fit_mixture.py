@@ -9,6 +9,7 @@ from ..models.families.gaussian.priors import ComponentPrior
 from ..models.mixture.builder import choose_weights, mixture_spec, with_weights
 from ..models.mixture.spec import MixtureSpec
 from ..models.mixture.weights import WeightPrior
+from ..models.options import yes_or_no
 from ..models.spec import tensors
 from .chain import Chain
 from .diagnostics.partitions import Loss
@@ -36,6 +37,7 @@ def fit_mixture(
     counts: Any = None,
     resolution: Any = None,
     max_components: int | None = None,
+    merge: bool = True,
     loss: str = "vi",
     draws: int = 1000,
     tune: int | None = None,
@@ -59,6 +61,9 @@ def fit_mixture(
         As in `gaussian_mixture`.
     max_components : int, optional
         The most components that a draw can store. By default it grows until it does not bind.
+    merge : bool
+        Whether a cluster may hold several components, so that a skewed or curved group is one.
+        With False, or with `components` given, each component is a cluster.
     loss : "vi" or "binder"
         What `labels` minimises in expectation where the number is inferred: the variation of
         information, or Binder's loss.
@@ -83,6 +88,7 @@ def fit_mixture(
     """
     where = cores, random_seed, progressbar, mp_ctx, client
     sampling, loss = Sampling(draws, tune, chains, *where, target_accept), Loss(loss).value
+    merge = yes_or_no("merge", merge)
     weight_prior, slots = choose_weights(components, weights, max_components)
     rows, shards, sampling = open_table(table, sampling, counts, columns, resolution)
     sampling, threads = sampling.share_cores(rows.values.size)
@@ -113,7 +119,7 @@ def fit_mixture(
         drawn = Draws.gather(kept)
         if not spec.infinite:
             drawn.whole["n_components"] = drawn.sizes
-        groups = make_groups(rows, spec.families, drawn, not spec.varies, loss, random_seed)
+        groups = make_groups(rows, spec.families, drawn, not spec.varies, loss, random_seed, merge)
         return MixtureFit.from_groups(rows, groups, [*notes, *notes_on(drawn)], spec)
 
     return deliver(assemble, shards)

@@ -31,3 +31,9 @@ def interval_levels(prob: float) -> list[float]:
     if not 0 < prob < 1:
         raise ValueError(f"prob is {prob}, and must be between 0 and 1, such as 0.9.")
     return [0.5 - prob / 2, 0.5 + prob / 2]
+
+
+def yes_or_no(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, but is {value!r}.")
+    return bool(value)

@@ -23,6 +23,7 @@ from .partitions import by_size, chain_disagreement, estimate_partition, partiti
 _PROBES = 32  # a cluster; a whole number of blocks of rows
 _SUBSTANTIAL = 0.25  # of a cluster's probes: with less, a component is not that cluster
 _EXPANDED_ROWS = 5000
+_SEARCHED = 1e9  # rows x draws x components², which the search for a partition costs about
 
 
 class ClusterLinks(NamedTuple):
@@ -150,6 +151,7 @@ def find_clusters(
     """
     rows = len(table.values)
     wanted = 400 if rows <= 2500 else int(np.clip(64_000_000 // rows, 32, 200))
+    wanted = min(wanted, max(32, int(_SEARCHED / (min(rows, 10_000) * draws.sizes.mean() ** 2))))
     chosen = draws.spread(min(wanted, densities.affordable(table.values, 48)))
     drawn = draw_partitions(table, densities, chosen, rng)
     most = int(draws.sizes.max())

@@ -5,7 +5,9 @@ from .densities import density
 from .features import assignments, loadings, reconstructions
 from .page import overview
 from .partitions import co_clustering
+from .profile import profiles
 from .scatter import clusters, pairs
+from .splits import tree
 
 __all__ = [
     "assignments",
@@ -17,6 +19,8 @@ __all__ = [
     "overview",
     "pairs",
     "predictive_check",
+    "profiles",
     "reconstructions",
     "trace",
+    "tree",
 ]

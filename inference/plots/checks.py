@@ -19,14 +19,14 @@ _SIMULATED_CELLS = 2_000_000
 def number(fit: Fit, *, empty: bool = False, ax: Axes | None = None) -> Axes:
     """The posterior of the number of clusters or features, with the point estimate marked.
 
-    A draw's number includes passing clusters or features of a row or two, which the point
+    A draw's number may include passing clusters or features of a row or two, which the point
     estimate leaves out, so the mark may stand below the mode.
 
     Parameters
     ----------
     fit : MixtureFit or FeatureFit
     empty : bool
-        Whether to count a mixture's empty components too.
+        Whether to count a mixture's components instead, the empty ones too.
     ax : Axes, optional
 
     Examples

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...models.data.columns import Column
 from ...models.data.table import Table
 from ..results.base import Fit
 from ..results.features import FeatureFit
@@ -98,19 +99,11 @@ def one_column(fit: Fit, column: Any) -> int:
     """The position of the named column, or else of the most telling one."""
     if column is None:
         return int(telling_columns(fit)[0])
-    return int(drawable(fit.table, [column])[0])
-
-
-def drawable(table: Table, columns: Any) -> np.ndarray:
-    """The positions of some named columns, none of which may be one that was left out."""
-    positions = table.positions(columns)
-    for j in np.setdiff1d(positions, table.modelled):
-        raise ValueError(f"Column {table.columns[j]!r} was left out ({table.schema[j].note}).")
-    return positions
+    return int(fit.table.modelled_positions([column])[0])
 
 
 class Histogram(NamedTuple):
-    """Equal bins for a column's observed cells, and each cell's weight."""
+    """Bins for a column's observed cells, and each cell's weight."""
 
     edges: np.ndarray
     rows: np.ndarray
@@ -126,7 +119,8 @@ class Histogram(NamedTuple):
             return cls(
                 np.arange(len(table.schema[position].levels) + 1) - 0.5, rows, values, weights
             )
-        return cls(_edges(values, weights.sum(), table.unit[position]), rows, values, weights)
+        edges = _edges(values, weights.sum(), table.unit[position], table.schema[position])
+        return cls(edges, rows, values, weights)
 
     def heights(self, chosen: Any = slice(None)) -> np.ndarray:
         """The chosen cells' share of the density."""
@@ -143,16 +137,26 @@ class Histogram(NamedTuple):
         return f" ({beyond:,} beyond the axis)" if beyond else ""
 
 
-def _edges(values: np.ndarray, size: float, unit: float) -> np.ndarray:
-    """Bins that leave out far outliers, and hold equal numbers of a rounded column's steps."""
+def _edges(values: np.ndarray, size: float, unit: float, column: Column) -> np.ndarray:
+    """Bins that leave out far outliers, and each hold a whole number of a discrete column's steps."""
     low, high = np.quantile(values, [0.02, 0.98], method="nearest")
     reach = 2 * max(high - low, unit)
     distinct = np.unique(values[(values >= low - reach) & (values <= high + reach)])
     if len(distinct) == 1:
         return distinct[0] + unit * np.linspace(-0.5, 0.5, 22)
-    span, step = np.ptp(distinct), np.diff(distinct).min()
+    span = np.ptp(distinct)
     width = span / np.clip(4 * size ** (1 / 3), 24, 80)
-    if step > width / 20:
+    if column.kind == "count" and column.transform != "n":  # its steps are uneven
+        even = distinct[0] + width * np.arange(np.ceil(span / width) + 2)
+        counts = np.unique(np.r_[column.to_counts(even), column.to_counts(distinct[-1]) + 1])
+        below = np.where(
+            counts > 0, column.from_counts(np.maximum(counts - 1, 0)), -column.from_counts(1)
+        )
+        return (below + column.from_counts(counts)) / 2
+    # A few values off the grid, or that differ in their last digit, must not hide its step.
+    gaps = np.diff(distinct)
+    step = column.step or np.quantile(gaps[gaps > 1e-6 * span], 0.25, method="lower")
+    if step > width / 20 and (column.step or len(distinct) < size / 2):
         width = step * max(1, round(width / step)) if step < span / 2 else span / 5
     start = distinct[0] - min(step, width) / 2
     return start + width * np.arange(-1, np.ceil((distinct[-1] - start) / width) + 2)

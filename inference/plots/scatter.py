@@ -5,17 +5,19 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 
 from ...models.options import interval_levels
 from ..results.mixture import MixtureFit
 from . import style
-from .data import drawable, require, rows_shown, telling_columns
+from .data import require, rows_shown, telling_columns
 from .densities import draw_stacked
 from .geometry import SURE, Plane, Sample, best_plane, ellipses, wild
 
 _MOST_ROWS = 4000
 _MOST_PROJECTED = 50  # columns
+_BOLD_RINGS = 60  # the most that are drawn at full strength
 _UNSURE = f"under {SURE:.0%} sure"
 
 
@@ -46,7 +48,7 @@ def clusters(
     'column 2'
     """
     table = require(fit, MixtureFit).table
-    positions = telling_columns(fit) if columns is None else drawable(table, columns)
+    positions = telling_columns(fit) if columns is None else table.modelled_positions(columns)
     if columns is None and len(positions) == 2:
         positions = np.sort(positions)
     interval_levels(prob)
@@ -112,7 +114,9 @@ def pairs(fit: MixtureFit, columns: Any = None, *, prob: float = 0.9, ax: Any = 
     (3, 3)
     """
     table = require(fit, MixtureFit).table
-    positions = np.sort(telling_columns(fit)[:5]) if columns is None else drawable(table, columns)
+    positions = (
+        np.sort(telling_columns(fit)[:5]) if columns is None else table.modelled_positions(columns)
+    )
     interval_levels(prob)
     count, sample = len(positions), Sample.of(fit, _MOST_ROWS // 2)
     if ax is None:
@@ -165,7 +169,10 @@ def _draw_plane(
     whole, filled = shown & ~gaps, shown & gaps
     draw(whole, facecolors=colors[whole], edgecolors="none", alpha=0.7)
     draw(filled, facecolors="none", edgecolors=colors[filled], marker="^", linewidths=0.7)
-    draw(shown & sample.uncertain, 2.0, facecolors="none", edgecolors=style.INK, linewidths=0.6)
+    # Rings lie beneath the points, and fade as they multiply, so that they hide none.
+    ringed = shown & sample.uncertain
+    ink = (*to_rgb(style.INK), np.clip(_BOLD_RINGS / max(ringed.sum(), 1), 0.2, 1))
+    draw(ringed, 2.0, facecolors="none", edgecolors=[ink], linewidths=0.6, zorder=0.8)
 
     drawn = {cluster: outlines[cluster] for cluster in np.unique(sample.labels[~far])}
     for cluster, outline in drawn.items():

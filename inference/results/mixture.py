@@ -1,6 +1,7 @@
 """A fitted mixture: its clusters, their uncertainty, and the clusters of new rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,33 +12,35 @@ import xarray as xr
 from ...models.data.table import Table
 from ...models.families.base import Family
 from ...models.memory import require_memory
+from ...models.options import interval_levels, whole_number, yes_or_no
 from ..diagnostics import partitions
 from ..diagnostics.alignment import LabelDraws, draw_partitions, estimate_labels
-from ..diagnostics.convergence import Convergence, check_convergence
+from ..diagnostics.convergence import Convergence
 from ..diagnostics.partitions import CredibleBall, Loss
 from ..draws import Draws, spaced
 from ..steps.mixture import only_mixture
 from . import mixture_groups as groups
-from .base import Fit
+from . import mixture_profiles as described
+from .base import Fit, Summary
 from .mixture_predictive import MixturePredictive
 from .mixture_reading import read_draws
+from .mixture_tree import Levels, cluster_sizes
+from .mixture_verdict import judge_clusters, judge_components
 from .plain_data import decode
 from .predictive import Seed
 
-_SPOKEN = {
-    "n_clusters": "the number of clusters",
-    "n_components": "the number of components",
-    "weights": "the weights",
-    "means": "the means",
-    "covariances": "the variances",
-}
+_MOST_LABELS = 100_000_000  # in all the draws of a partition
+_PROFILED_CELLS = 200_000_000  # likewise for profiles
+_SUMMARISED_ROWS = 1000  # of each cluster
+_SUMMARISED_DRAWS = 24
 
 
 class MixtureFit(Fit, MixturePredictive):
     """The posterior of a mixture. `fit_mixture` and `from_draws` make one.
 
-    Clusters are numbered from the largest down. A method that takes `rows` accepts an array or a
-    frame, with gaps or without, and defaults to the fitted rows; a frame gets a frame back.
+    A cluster is one or more components. Clusters are numbered from the largest down. A method that
+    takes `rows` accepts an array or a frame, with gaps or without, and defaults to the fitted rows;
+    a frame gets a frame back.
 
     Examples
     --------
@@ -54,14 +57,22 @@ class MixtureFit(Fit, MixturePredictive):
 
     @classmethod
     def from_draws(
-        cls, model: Any, idata: xr.DataTree, *, loss: str = "vi", random_seed: Seed = 0
+        cls,
+        model: Any,
+        idata: xr.DataTree,
+        *,
+        merge: bool = True,
+        loss: str = "vi",
+        random_seed: Seed = 0,
     ) -> Self:
         """Align the draws that `pm.sample` made of a `gaussian_mixture`, by any step method.
 
-        `loss`, "vi" or "binder", is what the point estimate minimises in expectation.
+        `merge` and `loss` are as in `fit_mixture`.
         """
         table, families, draws, varies = read_draws(model, idata)
-        made = groups.make_groups(table, families, draws, not varies, loss, random_seed)
+        made = groups.make_groups(
+            table, families, draws, not varies, loss, random_seed, yes_or_no("merge", merge)
+        )
         return cls.from_groups(table, made, groups.notes_on(draws), model)
 
     @cached_property
@@ -86,7 +97,7 @@ class MixtureFit(Fit, MixturePredictive):
 
     @property
     def n_clusters_posterior(self) -> pd.Series:
-        """The posterior probability of each number of clusters that hold a row."""
+        """The posterior probability of each number of clusters."""
         numbers = pd.Series(
             self._idata["posterior"]["n_clusters"].values.ravel(), name="n_clusters"
         )
@@ -145,6 +156,88 @@ class MixtureFit(Fit, MixturePredictive):
         new = self._rows(rows)
         return new.per_row(self._probabilities(new.values).argmax(axis=1), "cluster")
 
+    @property
+    def splits(self) -> pd.DataFrame:
+        """The tree, from its root: what is split to reach each number of clusters.
+
+        `cluster` is numbered as in the level before, and becomes the two `into` of this one, which
+        have those `rows`. `support` is the posterior probability that they are different clusters.
+        """
+        levels, lines = self.levels, []
+        for count, (sides, support) in enumerate(levels.forks(), 2):
+            into = tuple(int(levels.owners(count)[side[0]]) for side in sides)
+            rows = tuple(int(levels.sizes[side].sum()) for side in sides)
+            lines.append((levels.owners(count - 1)[sides[0][0]], into, rows, support))
+        index = pd.RangeIndex(2, levels.most + 1, name="n_clusters")
+        return pd.DataFrame(lines, index, ["cluster", "into", "rows", "support"])
+
+    def cut(self, n: int) -> "MixtureFit":
+        """The same posterior as `n` clusters: another level of the tree, with no new sampling.
+
+        Levels are nested, and have the same density. `splits` says how well each is supported.
+
+        Examples
+        --------
+        >>> import thali
+        >>> x = np.random.default_rng(0).normal([0] * 60 + [10] * 40 + [50] * 20)
+        >>> fit = thali.fit_mixture(x, draws=200, random_seed=0, progressbar=False)
+        >>> fit.n_clusters, np.bincount(fit.cut(2).labels)
+        (3, array([100,  20]))
+        """
+        if whole_number("n", n) == self.n_clusters:
+            return self
+        if n > (levels := self.levels).most:
+            raise ValueError(
+                f"n is {n}, and the tree ends at {_counted(levels.most, 'cluster')}, which the "
+                f"components part no further. To impose more, fit again with components={n}."
+            )
+        idata = self._idata.copy()
+        for name, group in groups.cut_groups(idata, self.table, self.families, levels, n).items():
+            idata[name] = xr.DataTree(group)
+        other = MixtureFit(idata)
+        other.__dict__.update(table=self.table, source=self.source)
+        return other
+
+    def profiles(self, columns: Any = None, prob: float = 0.9) -> pd.DataFrame:
+        """What each cluster is like: its mean and spread, or its levels' shares, in each column.
+
+        The figures describe the recorded cells, and leave out gaps. Their intervals allow both for
+        the sampling of rows and for doubt about each row's cluster.
+
+        Parameters
+        ----------
+        columns : name or list of names, optional
+            By default all that are modelled.
+        prob : float
+            The probability of each interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `estimate`, `lower` and `upper`, indexed by cluster, column and statistic: "mean", "sd",
+            or "share" and a level.
+
+        Examples
+        --------
+        >>> import thali
+        >>> x = np.random.default_rng(0).normal([0] * 60 + [10] * 40)
+        >>> fit = thali.fit_mixture({"x": x}, draws=200, random_seed=0, progressbar=False)
+        >>> fit.profiles()["estimate"].unstack().round()  # doctest: +NORMALIZE_WHITESPACE
+        statistic       mean   sd
+        cluster column
+        0       x        0.0  1.0
+        1       x       10.0  1.0
+        """
+        table, ends, rng = self.table, interval_levels(prob), np.random.default_rng(0)
+        positions = table.modelled if columns is None else table.modelled_positions(columns)
+        wanted = int(np.clip(_PROFILED_CELLS // (len(table.values) * len(positions)), 100, 1000))
+        drawn = self._linked_partitions(table, wanted)
+        return described.profiles(table, drawn, len(self.weights), positions, ends, rng)
+
+    def summary(self) -> Summary:
+        """What was found, a line of words on each cluster, and what is wrong, if anything is."""
+        return replace(super().summary(), lines=self._lines)
+
     def partition(self, loss: str = "vi") -> Any:
         """The labels of least expected loss, "vi" or "binder", numbered by their own sizes.
 
@@ -181,7 +274,7 @@ class MixtureFit(Fit, MixturePredictive):
     @property
     def _sizes(self) -> np.ndarray:
         """The rows in each cluster. One with no values is in none."""
-        return groups.cluster_sizes(self.table, self._labels, len(self.weights))
+        return cluster_sizes(self.table, self._labels, len(self.weights))
 
     @property
     def _loss(self) -> Loss:
@@ -196,11 +289,48 @@ class MixtureFit(Fit, MixturePredictive):
         links = groups.stored_links(self._idata["components"])
         return groups.probabilities(self._densities, links, values)
 
+    @property
+    def _merged(self) -> bool:
+        """Whether its clusters are a level of a tree, and not just its components."""
+        return "tree" in self._idata.children
+
+    @cached_property
+    def levels(self) -> Levels:
+        """The tree behind `cut` and `splits`. A fit that merges nothing grows it on first use."""
+        if self._merged:
+            return Levels.read(self._idata["tree"])
+        links, rng = groups.stored_links(self._idata["components"]), np.random.default_rng(0)
+        given = self.table, self.draws, self._densities, self._labels, links
+        return Levels.grow(*given, self._loss, rng)
+
     def _partitions(self, table: Table, wanted: int) -> LabelDraws:
-        """Draws of the labels, the same at every call."""
-        wanted = int(np.clip(100_000_000 // len(table.values), 40, wanted))
-        chosen = self.draws.spread(wanted)
-        return draw_partitions(table, self._densities, chosen, np.random.default_rng(0))
+        """Draws of the labels, each by its own draw's clusters. They are the same at every call."""
+        wanted = int(np.clip(_MOST_LABELS // len(table.values), 40, wanted))
+        rng, (chains, kept) = np.random.default_rng(0), self.draws.sizes.shape
+        if not self._merged:
+            return draw_partitions(table, self._densities, self.draws.spread(wanted), rng)
+        if self.n_clusters != (levels := self.levels).count:
+            return self._linked_partitions(table, wanted)
+        turns = np.arange(max(1, wanted // chains)) % len(levels.judged)
+        chosen = np.arange(chains)[:, None] * kept + levels.judged[turns]
+        drawn = draw_partitions(table, self._densities, chosen, rng)
+        clusters = levels.tree.groups[:, turns]
+        # A component that had none of the tree's rows is a cluster by itself.
+        clusters = np.where(clusters < 0, clusters.max() + (clusters < 0).cumsum(-1), clusters)
+        return drawn._replace(
+            labels=np.take_along_axis(clusters.astype(np.int16), drawn.labels, -1)
+        )
+
+    def _linked_partitions(self, table: Table, wanted: int) -> LabelDraws:
+        """Draws of the labels that are numbered as this fit's clusters are."""
+        links = groups.stored_links(self._idata["components"])
+        linked = self._densities.parts(links.components, links.shares)
+        chosen = self.draws.spread(min(wanted, self._densities.affordable(table.values, 40)))
+        drawn = draw_partitions(table, linked, chosen, np.random.default_rng(0))
+        for at, place in np.ndenumerate(chosen):
+            own = links.clusters[linked.listing.starts[place] :]
+            drawn.labels[at] = own[drawn.labels[at]]
+        return drawn
 
     def _log_likelihood(self, which: np.ndarray) -> np.ndarray:
         each = self._densities.log_likelihoods(self.table.values[which])
@@ -227,22 +357,9 @@ class MixtureFit(Fit, MixturePredictive):
         return only_mixture(self.model)
 
     def _diagnose(self) -> Convergence:
-        posterior = self._idata["posterior"]
-        # A cluster of a few rows comes and goes, so its pooled parameters have little meaning.
-        judged = np.flatnonzero(self._sizes >= min(20, self._sizes.max() / 4))
-        draws = {"the log-likelihood": self._idata["sample_stats"]["loglik"].values}
-        for name in dict.fromkeys(["n_clusters", *map(str, posterior.data_vars)]):
-            values = posterior[name].values
-            if "unaligned" in posterior[name].attrs:
-                continue
-            if posterior[name].dims[-1].endswith("_bis"):
-                values = np.diagonal(values, axis1=-2, axis2=-1)
-            if "cluster" in posterior[name].dims:
-                values = values[:, :, judged]
-            if name.endswith("probabilities"):  # one that is all but certain need never change
-                values = values[:, :, np.abs(np.median(values, axis=(0, 1)) - 0.5) < 0.499]
-            draws[_SPOKEN.get(name, name)] = values
-        return check_convergence(draws, self._idata["point_estimate"].attrs["disagreement"])
+        if self._merged:
+            return judge_clusters(self._idata, self.table, self.levels, self._sizes)
+        return judge_components(self._idata, self._sizes)
 
     def _headline(self) -> str:
         rows, columns = self.table.values.shape
@@ -257,7 +374,9 @@ class MixtureFit(Fit, MixturePredictive):
             return f"{found} The number was given{rest}."
         likely = self.n_clusters_posterior.nlargest(4)
         chances = ", ".join(f"{k} ({p:.0%})" for k, p in likely[likely >= 0.005].items())
-        if likely.index[0] == self.n_clusters:
+        if self._merged and self.n_clusters != self.levels.count:
+            return f"{found} They are a cut of the tree, whose own level has {self.levels.count}."
+        if self._merged or likely.index[0] == self.n_clusters:
             return f"{found} Posterior of the number: {chances}."
         if likely.index[0] < self.n_clusters:
             return f"{found} Draws often join some of them, and hold {chances} components."
@@ -265,6 +384,20 @@ class MixtureFit(Fit, MixturePredictive):
             f"{found} Draws hold {chances} components, but the extra ones overlap others too much, "
             "or hold too few rows, to be clusters."
         )
+
+    @cached_property
+    def _lines(self) -> tuple[str, ...]:
+        """Each of the largest clusters in words."""
+        table, count = self.table, len(self.weights)
+        if count == 1:
+            return ()
+        each = [np.flatnonzero(self._labels == k) for k in range(count)]
+        each = [x[:: len(x) // _SUMMARISED_ROWS + 1] for x in each]
+        rows, links = np.concatenate(each), groups.stored_links(self._idata["components"])
+        labels, some = self._labels[rows], self.draws.spread(_SUMMARISED_DRAWS).ravel()
+        chances = groups.probabilities(self._densities, links, table.values[rows], some)
+        own = chances[np.arange(len(rows)), labels]
+        return described.lines(table, rows, labels, own, self._sizes)
 
     def _summary_table(self) -> pd.DataFrame:
         weights = self._idata["posterior"]["weights"].values

@@ -13,8 +13,9 @@ from ...models.families.base import Family
 from ...models.memory import require_memory
 from ..diagnostics.alignment import ClusterLinks, draw_partitions, find_clusters
 from ..diagnostics.partitions import Loss
-from ..draws import Draws
+from ..draws import Draws, runs, spaced
 from ..mixture.predict import Densities
+from .mixture_tree import Levels, cluster_sizes
 from .notes import Note
 from .plain_data import encode
 
@@ -23,9 +24,15 @@ STATISTIC = "statistic:"  # before a name in `Draws.whole` that is no variable o
 
 
 def make_groups(
-    table: Table, families: Sequence[Family], draws: Draws, fixed: bool, loss: Any, seed: Any
+    table: Table,
+    families: Sequence[Family],
+    draws: Draws,
+    fixed: bool,
+    loss: Any,
+    seed: Any,
+    merge: bool = False,
 ) -> dict[str, xr.Dataset]:
-    """Align the draws. If their number of components is `fixed`, each is a cluster."""
+    """Align the draws. Each component is a cluster if their number is `fixed`, or none `merge`."""
     loss, rng = Loss(loss), np.random.default_rng(seed)
     densities = Densities.of(families, draws, table.values)
     if "held" not in draws.parts:
@@ -46,17 +53,58 @@ def make_groups(
         labels = rank[labels]
         links, kept = (each._replace(clusters=rank[each.clusters]) for each in (links, kept))
     about = {"loss": loss.value, "disagreement": disagreement, "classified": int(fixed)}
+    thinned, tree = draws.take(chosen), {}
+    if merge and not fixed and _has_shape(table):
+        some = Densities.of(families, thinned, table.values)
+        levels = Levels.grow(table, thinned, some, labels, kept, loss, rng)
+        owners, count = levels.owners(levels.count), levels.count
+        links, kept = (each._replace(clusters=owners[each.clusters]) for each in (links, kept))
+        labels, tree = owners[labels], {"tree": levels.as_group()}
+        numbers = levels.numbers(chosen.shape[1], draws.sizes.shape[1])
+        counted = {"n_clusters": numbers, "n_occupied": _occupied(draws)}
+        draws = replace(draws, whole=draws.whole | counted)
     statistics = {
         name.removeprefix(STATISTIC): (_SAMPLE, values)
         for name, values in draws.whole.items()
         if name == "loglik" or name.startswith(STATISTIC)
     }
     return {
-        "posterior": _posterior(table, families, draws, links, fixed),
+        "posterior": _posterior(table, families, draws, links),
         "sample_stats": xr.Dataset(statistics),
         "point_estimate": xr.Dataset({"labels": ("row", labels)}, attrs=about | {"count": count}),
-        "components": _components(families, draws.take(chosen), kept, fixed),
+        "components": _components(families, thinned, kept, fixed),
+        **tree,
     }
+
+
+def cut_groups(
+    idata: Any, table: Table, families: Sequence[Family], levels: Levels, count: int
+) -> dict[str, xr.Dataset]:
+    """The groups that differ at another level of the tree. They hold only the kept draws."""
+    components, owners = idata["components"].to_dataset(), levels.owners(count)
+    draws, links = stored_draws(components), stored_links(components)
+    links = links._replace(clusters=owners[levels.links])
+    places = spaced(idata["posterior"].sizes["draw"], draws.sizes.shape[1])
+    before = idata["posterior"].to_dataset().drop_dims("cluster").isel(draw=places)
+    estimate = idata["point_estimate"].to_dataset().assign(labels=("row", owners[levels.labels]))
+    return {
+        "posterior": _posterior(table, families, draws, links).assign(before.drop_vars("draw")),
+        "sample_stats": idata["sample_stats"].to_dataset().isel(draw=places),
+        "point_estimate": estimate.assign_attrs(count=count, classified=0),
+        "components": components.assign(link_clusters=("link", links.clusters)),
+        "tree": levels.as_group(),
+    }
+
+
+def _has_shape(table: Table) -> bool:
+    """A lone column of a few values has none: its components are those values."""
+    return len(table.modelled) > 1 or not table.schema[table.modelled[0]].support
+
+
+def _occupied(draws: Draws) -> np.ndarray:
+    """(chain, draw): the number of components that hold a row."""
+    counts = np.add.reduceat(draws.parts["held"] > 0, draws.starts[:-1], dtype=int)
+    return counts.reshape(draws.sizes.shape)
 
 
 def notes_on(draws: Draws) -> list[Note]:
@@ -69,19 +117,17 @@ def notes_on(draws: Draws) -> list[Note]:
     return [Note(text, "cap")]
 
 
-def probabilities(densities: Densities, links: ClusterLinks, values: np.ndarray) -> np.ndarray:
-    """(row, cluster), given that a row is in one of them."""
-    count = int(links.clusters.max()) + 1
+def probabilities(
+    densities: Densities, links: ClusterLinks, values: np.ndarray, chosen: np.ndarray | None = None
+) -> np.ndarray:
+    """(row, cluster), given that a row is in one of them; by all the draws, or those `chosen`."""
+    count, clusters = int(links.clusters.max()) + 1, links.clusters
     require_memory(8 * len(values) * count, "The clusters' probabilities", "Pass fewer rows.")
-    return densities.parts(links.components, links.shares).probabilities(
-        values, links.clusters, count
-    )
-
-
-def cluster_sizes(table: Table, labels: np.ndarray, count: int) -> np.ndarray:
-    empty = np.isnan(table.values)[:, table.modelled].all(axis=1)
-    rows = ~empty * (1 if table.counts is None else table.counts)
-    return np.bincount(labels, rows, count).astype(int)
+    linked = densities.parts(links.components, links.shares)
+    if chosen is not None:
+        clusters = clusters[runs(linked.listing.starts[chosen], linked.sizes[chosen])]
+        linked = linked.take(chosen)
+    return linked.probabilities(values, clusters, count)
 
 
 def _draw_held(table: Table, densities: Densities, rng: np.random.Generator) -> np.ndarray:
@@ -95,14 +141,14 @@ def _draw_held(table: Table, densities: Densities, rng: np.random.Generator) -> 
 
 
 def _posterior(
-    table: Table, families: Sequence[Family], draws: Draws, links: ClusterLinks, fixed: bool
+    table: Table, families: Sequence[Family], draws: Draws, links: ClusterLinks
 ) -> xr.Dataset:
     """Each draw's clusters, with the pooled weight and parameters of their components."""
     shape, count, held = draws.sizes.shape, links.clusters.max() + 1, draws.parts["held"]
     slots = draws.owners[links.components] * count + links.clusters
     weights = np.bincount(slots, draws.parts["weights"][links.components] * links.shares)
     weights = weights.reshape(*shape, count)
-    rows = np.ones(len(slots)) if fixed else held[links.components] * links.shares
+    rows = np.maximum(held[links.components], 1e-9) * links.shares  # a given one may be empty
     shares = rows / np.bincount(slots, rows)[slots]
     pooling = sparse.csr_array((shares, (slots, links.components)), (weights.size, len(held)))
     variables: dict[str, Any] = {
@@ -115,8 +161,7 @@ def _posterior(
         for name, (dims, values) in family.named(described).items():
             variables[name] = (*_SAMPLE, *dims), values.reshape(*shape, *values.shape[1:])
             coords |= {dim: x for dim, x in family.coords(table.names).items() if dim in dims}
-    occupied = np.add.reduceat(held > 0, draws.starts[:-1], dtype=int).reshape(shape)
-    for name, values in {"n_clusters": occupied, **draws.whole}.items():
+    for name, values in {"n_clusters": _occupied(draws), **draws.whole}.items():
         if name not in ("loglik", "capped") and not name.startswith(STATISTIC):
             dims = (*_SAMPLE, *(f"{name}_{i}" for i in range(values.ndim - 2)))
             variables.setdefault(name, (dims, values, {"unaligned": 1} if values.ndim > 2 else {}))

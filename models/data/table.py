@@ -121,6 +121,13 @@ class Table:
             raise ValueError("Name at least one column, and each column only once.")
         return np.array(found)
 
+    def modelled_positions(self, columns: Any) -> np.ndarray:
+        """Likewise, where none may be a column that was left out."""
+        positions = self.positions(columns)
+        for j in np.setdiff1d(positions, self.modelled):
+            raise ValueError(f"Column {self.columns[j]!r} was left out ({self.schema[j].note}).")
+        return positions
+
     def select(self, positions: np.ndarray) -> "Table":
         """The table with only the columns at `positions`.
 

@@ -55,6 +55,9 @@ class ClusterMixtureFit(OnCluster, MixtureFit):
     def uncertainty(self) -> Any:
         return 1 - self.predict_proba().max(axis=1)
 
+    def cut(self, n: int) -> Any:
+        return on_cluster(self.local.cut(n), self.collection)
+
     def predict(self, rows: Any = None) -> Any:
         return self._lazily("predict", rows)
 

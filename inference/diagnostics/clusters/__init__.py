@@ -1,0 +1,1 @@
+"""From components, which fit the density, to clusters, which people would name."""
