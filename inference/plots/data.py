@@ -138,7 +138,7 @@ class Histogram(NamedTuple):
 
 
 def _edges(values: np.ndarray, size: float, unit: float, column: Column) -> np.ndarray:
-    """Bins that leave out far outliers, and each hold a whole number of a discrete column's steps."""
+    """Bins that leave out far outliers, and hold whole numbers of a discrete column's steps."""
     low, high = np.quantile(values, [0.02, 0.98], method="nearest")
     reach = 2 * max(high - low, unit)
     distinct = np.unique(values[(values >= low - reach) & (values <= high + reach)])

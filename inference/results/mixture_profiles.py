@@ -159,7 +159,7 @@ def lines(
 
     def line(cluster: int) -> str:
         word = next(word for least, word in _DISTINCT if sure[cluster] >= least)
-        size = f"{sizes[cluster]:,} row{'s' * (sizes[cluster] != 1)}"
+        size = f"{sizes[cluster]:,} row{'s' * int(sizes[cluster] != 1)}"
         marks = ", ".join(phrases(cluster)) or "no one column sets it apart"
         return f"Cluster {cluster}: {size}, {word} ({sure[cluster]:.0%} sure); {marks}."
 

@@ -50,6 +50,24 @@ def agglomerate(edges: np.ndarray, within: np.ndarray | None = None) -> list[Mer
     return merges
 
 
+def reassigned(edges: np.ndarray, clusters: np.ndarray, contact: float) -> np.ndarray:
+    """Move each group to the cluster with which it has most edges beyond those of that `contact`.
+
+    A tree joins small groups first, and so may take one from the large cluster that it fringes.
+    The largest group of each cluster stays, and so no cluster is lost.
+    """
+    ends, result = edges.sum(axis=1), clusters.copy()
+    excess = edges - contact * np.outer(ends, ends) / ends.sum()
+    np.fill_diagonal(excess, 0)
+    order = np.argsort(-ends, kind="stable")
+    movable = np.delete(order, np.unique(clusters[order], return_index=True)[1])
+    for group in np.tile(movable, 2):
+        pulls = np.bincount(result, excess[group])
+        if pulls.max() > max(pulls[result[group]], 0):
+            result[group] = pulls.argmax()
+    return result
+
+
 def sides_of(pairs: np.ndarray) -> np.ndarray:
     """(merge, 2, group): the first groups on each side of each merge, given (merge, kept gone)."""
     members = np.eye(len(pairs) + 1, dtype=bool)

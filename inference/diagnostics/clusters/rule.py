@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import entr
 
 from . import borders, shapes
-from .linkage import agglomerate, edges_between, sides_of
+from .linkage import agglomerate, edges_between, reassigned, sides_of
 from .points import Points
 
 FEW = 5  # points: a component with fewer has no shape, and joins its neighbours unless it is far
@@ -69,6 +69,7 @@ class Rule:
                 result[large[other]] = result.max() + 1
             else:
                 settled |= one | other
+        result[large] = reassigned(edges[np.ix_(large, large)], result[large], _CONTACT)
         for small in np.flatnonzero((sizes > 0) & (sizes < FEW)):
             result[small] = np.bincount(result[large], edges[small, large]).argmax()
         return self._without_strays(labels, sizes, result)

@@ -76,7 +76,17 @@ def grow_tree(
     linked = homes[some.listing.starts[:-1, None] + labels]
     small = (x.reshape(*judged.shape, -1).astype(np.int16) for x in (clusters, linked, groups))
     support = np.mean(usual[..., 0] != usual[..., 1], axis=0)
+    order = _weakest_first(pairs, support + 2 * (estimate[pairs[:, 0]] != estimate[pairs[:, 1]]))
+    pairs, support = pairs[order], support[order]
     return ClusterTree(pairs, support, points.rows, points.weights, *small), int(estimate.max()) + 1
+
+
+def _weakest_first(pairs: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+    """An order of the merges by strength, in which each still follows those that made its sides."""
+    reached, keys = np.zeros(len(pairs) + 1), np.empty(len(pairs))
+    for i, pair in enumerate(pairs):
+        keys[i] = reached[pair[0]] = max(strengths[i], *reached[pair])
+    return np.argsort(keys, kind="stable")
 
 
 def best_matches(
