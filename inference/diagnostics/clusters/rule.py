@@ -15,8 +15,8 @@ from .linkage import agglomerate, edges_between, reassigned, sides_of
 from .points import Points
 
 FEW = 5  # points: a component with fewer has no shape, and joins its neighbours unless it is far
-_CONTACT = 0.5  # more than this, and two groups are parts of something larger
-_MOST_CONTACT = 0.8  # with less, or between firm components, a valley still parts them
+_CONTACT = 0.4  # more than this, and two groups are parts of something larger
+_MOST_CONTACT = 0.65  # with less, or between firm components, a valley still parts them
 _GULF = 3.0  # a separation that no two parts of one shape have
 _RARE_GULF = 2.25  # the same for a rare group; the end of a flat population has 1.73
 _GAIN = 0.08  # nats a point, for each nat that it takes to say which side a point is on
