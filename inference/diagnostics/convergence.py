@@ -16,6 +16,7 @@ R_HAT_OF_MANY = 1.1  # the worst of many is larger by chance alone
 COUNT_DISTANCE = 0.25
 DISAGREEMENT = 0.1
 _CHECKED = 4  # of a quantity's entries, once for location and once for spread
+_BLOCK = 1000  # entries at a time, of the many that a wide table has
 
 _RUN_LONGER = "sample again with more `tune` and `draws`"
 
@@ -83,11 +84,12 @@ def check_convergence(draws: Mapping[str, ArrayLike], disagreement: float = 0.0)
         varies = np.ptp(series, axis=(0, 1)) > 0
         if not varies.any():
             continue
-        worst = _most_suspect(series if varies.all() else series[:, :, varies])
+        series = series if varies.all() else series[:, :, varies]
+        worst = _most_suspect(series)
         with np.errstate(divide="ignore", invalid="ignore"):
             r_hat[name] = float(np.nan_to_num(_arviz().rhat(worst), nan=1, posinf=np.inf).max())
             ess[name] = float(_arviz().ess(worst).min())
-        faults += _faults(name, series[:, :, varies], r_hat[name], ess[name])
+        faults += _faults(name, series, r_hat[name], ess[name])
     if disagreement > DISAGREEMENT:
         faults.append((2, f"The chains group the rows differently: {_RUN_LONGER}."))
     if not faults and not r_hat:
@@ -108,10 +110,15 @@ def _most_suspect(series: np.ndarray) -> np.ndarray:
     if len(series) == 1:
         entries = _halves(entries)
     if len(entries) > 2 * _CHECKED:
-        centered = entries - entries.mean(axis=(1, 2), keepdims=True)
-        scores = [_share_between(_halves(x)) for x in (centered, np.abs(centered))]
-        entries = entries[np.unique(np.argsort(np.negative(scores))[:, :_CHECKED])]
+        scores = np.hstack([_scores(entries[at : at + _BLOCK]) for at in range(0, len(entries), _BLOCK)])
+        entries = entries[np.unique(np.argsort(-scores)[:, :_CHECKED])]
     return entries.astype(float)
+
+
+def _scores(entries: np.ndarray) -> np.ndarray:
+    """Two rows: how much the chains differ in each entry's location, and in its spread."""
+    centered = entries - entries.mean(axis=(1, 2), keepdims=True)
+    return np.array([_share_between(_halves(x)) for x in (centered, np.abs(centered))])
 
 
 def _share_between(entries: np.ndarray) -> np.ndarray:

@@ -270,7 +270,7 @@ def thinning(spec: MixtureSpec, components: int, chains: int, draws: int) -> int
 
     The spacing is a power of two, so every chain has the draws that the thinnest keeps.
     """
-    size, every = 8 * chains * draws * components * sum(x.entries for x in spec.families), 1
+    size, every = chains * draws * sum(x.bytes_of_a_draw(components) for x in spec.families), 1
     while size / every > _MOST_BYTES and draws >= 2 * every * FEWEST_DRAWS:
         every *= 2
     remedy = 'Use covariance="factor", fewer columns or fewer chains.'

@@ -64,6 +64,10 @@ class Family(Part):
         """About how many numbers describe one component."""
         return len(self.columns) * len(self.parameters)
 
+    def bytes_of_a_draw(self, components: int) -> int:
+        """About how much a fit holds of it, for each draw that is kept."""
+        return 8 * components * self.entries
+
     @property
     def dimensions(self) -> int:
         """About how many directions its components differ in."""

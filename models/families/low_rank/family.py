@@ -60,8 +60,11 @@ class LowRank(Family):
 
     @property
     def entries(self) -> int:
-        """Loadings are shared, and count for a tenth: a few components, in single precision."""
-        return len(self.columns) * (15 + self.rank) // 10 + self.rank**2
+        return len(self.columns) + self.rank**2
+
+    def bytes_of_a_draw(self, components: int) -> int:
+        each = len(self.columns) * (21 + 4 * self.rank + 12 * components)
+        return each + 4 * components * self.rank**2
 
     @property
     def dimensions(self) -> int:
