@@ -85,7 +85,7 @@ def compare(name, x, labels):
     for method, (own, density) in found.items():
         score = adjusted_rand_score(labels, own)
         print(
-            f"{name:11} {method:8} ARI {score:.2f}, {len(set(own)):2} clusters, {density:9.1f} a row"
+            f"{name} {method:8} ARI {score:.2f}, {len(set(own)):2} clusters, {density:9.1f} a row"
         )
 
 

@@ -24,11 +24,8 @@ from .engines.phases import phase
 from .mixture.chain import MixtureChain, MixtureOptions, thinning
 from .results.mixture import MixtureFit
 from .results.mixture_groups import make_groups, notes_on
-from .results.notes import Note
 from .steps.mixture import MixtureGibbs
 from .steps.with_nuts import ChainWithNuts
-
-_CHOSEN = "auto", "factor"  # where the summary must say what the table made of the option
 
 
 def fit_mixture(
@@ -122,15 +119,12 @@ def fit_mixture(
     if shards:  # so that every cluster has rows in the fit
         rows = shards.with_notable()
 
-    structures = [x.structure for x in spec.families if x.structure and len(x.columns) > 1]
-    chosen = [Note(f"Covariance: {x}.", "covariance") for x in structures if covariance in _CHOSEN]
-
     def assemble() -> MixtureFit:
         drawn = Draws.gather(kept)
         kept.clear()  # or the draws would be held twice
         if not spec.infinite:
             drawn.whole["n_components"] = drawn.sizes
         groups = make_groups(rows, spec.families, drawn, not spec.varies, loss, random_seed, merge)
-        return MixtureFit.from_groups(rows, groups, [*chosen, *notes, *notes_on(drawn)], spec)
+        return MixtureFit.from_groups(rows, groups, [*notes, *notes_on(drawn)], spec)
 
     return deliver(assemble, shards, sampling)

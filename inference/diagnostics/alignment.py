@@ -152,7 +152,7 @@ def find_clusters(
     rows = len(table.values)
     wanted = 400 if rows <= 2500 else int(np.clip(64_000_000 // rows, 32, 200))
     wanted = min(wanted, max(32, int(_SEARCHED / (min(rows, 10_000) * draws.sizes.mean() ** 2))))
-    chosen = draws.spread(min(wanted, densities.affordable(table.values, 48)))
+    chosen = draws.spread(min(wanted, densities.affordable(table.values, 48, 1.5)))
     drawn = draw_partitions(table, densities, chosen, rng)
     most = int(draws.sizes.max())
     labels = estimate_labels(table, drawn, loss, most if fixed else None)

@@ -110,7 +110,9 @@ def _most_suspect(series: np.ndarray) -> np.ndarray:
     if len(series) == 1:
         entries = _halves(entries)
     if len(entries) > 2 * _CHECKED:
-        scores = np.hstack([_scores(entries[at : at + _BLOCK]) for at in range(0, len(entries), _BLOCK)])
+        scores = np.hstack(
+            [_scores(entries[at : at + _BLOCK]) for at in range(0, len(entries), _BLOCK)]
+        )
         entries = entries[np.unique(np.argsort(-scores)[:, :_CHECKED])]
     return entries.astype(float)
 

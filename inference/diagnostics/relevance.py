@@ -39,7 +39,7 @@ def _squares(design: np.ndarray, cells: np.ndarray, weights: np.ndarray) -> tupl
     cells = cells - weights @ cells / max(rows, 1)
     cross, total = weighted @ cells, weights @ cells**2
     slopes, _, rank, _ = np.linalg.lstsq(weighted @ design, cross, rcond=1e-12)
-    left = total - np.vecdot(slopes, cross, axis=0)
+    left = total - np.vecdot(slopes.T, cross.T)
     return left / max(rows - rank, 1), total / max(rows - 1, 1)
 
 

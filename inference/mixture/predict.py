@@ -147,11 +147,11 @@ class Densities(NamedTuple):
         """Mixtures of the true values behind those cells. See `Kernel.sharpened`."""
         return self._replace(kernels=[kernel.sharpened(filling) for kernel in self.kernels])
 
-    def affordable(self, values: np.ndarray, least: int) -> int:
-        """How many mixtures can be held against the rows in about five seconds."""
+    def affordable(self, values: np.ndarray, least: int, seconds: float = 5.0) -> int:
+        """How many mixtures can be held against the rows in about that time."""
         some = values[:: len(values) // 1000 + 1]
         each = sum(x.seconds(x.family.cells(some), self.sizes.mean()) for x in self.kernels)
-        return max(least, int(5 / (each * len(values) + 1e-9)))
+        return max(least, int(seconds / (each * len(values) + 1e-9)))
 
     def draw_gaps(self, values: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         """(n, gap): draws of the gaps in row-major order."""

@@ -109,6 +109,11 @@ class MixtureFit(Fit, MixturePredictive):
         return self.table.per_row(self._uncertainty.copy(), "uncertainty")
 
     @property
+    def structure(self) -> str | None:
+        """The measured columns' `covariance`, as given or as chosen; None if there are none."""
+        return next((each.structure for each in self.families if each.structure), None)
+
+    @property
     def weights(self) -> np.ndarray:
         """The clusters' posterior mean weights."""
         return self._idata["posterior"]["weights"].values.mean(axis=(0, 1))
@@ -244,7 +249,13 @@ class MixtureFit(Fit, MixturePredictive):
 
     def summary(self) -> Summary:
         """What was found, a line of words on each cluster, and what is wrong, if anything is."""
-        return replace(super().summary(), lines=self._lines)
+        plain = super().summary()
+        told = [
+            f"Covariance: {x.structure} ({x.meaning})."
+            for x in self.families
+            if x.structure and len(x.columns) > 1
+        ]
+        return replace(plain, lines=self._lines, remarks=(*plain.remarks, *told))
 
     def partition(self, loss: str = "vi") -> Any:
         """The labels of least expected loss, "vi" or "binder", numbered by their own sizes.

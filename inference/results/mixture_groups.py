@@ -155,7 +155,7 @@ def _posterior(
     table: Table, families: Sequence[Family], draws: Draws, links: ClusterLinks
 ) -> xr.Dataset:
     """Each draw's clusters, with the pooled weight and parameters of their components."""
-    shape, count, held = draws.sizes.shape, links.clusters.max() + 1, draws.parts["held"]
+    shape, count = draws.sizes.shape, links.clusters.max() + 1
     slots = draws.owners[links.components] * count + links.clusters
     weights = np.bincount(slots, draws.parts["weights"][links.components] * links.shares)
     weights = weights.reshape(*shape, count)
@@ -194,7 +194,7 @@ def stored_draws(group: Any) -> Draws:
     """The draws in the group "components"."""
     parts = {name: x.values for name, x in group.data_vars.items() if x.dims[0] == "component"}
     owners = Draws(group["sizes"].values, parts, {}).owners
-    shared = {
+    shared: Any = {
         k: Shared(x.values, owners) for k, x in group.data_vars.items() if x.dims[0] == "stored"
     }
     return Draws(group["sizes"].values, parts | shared, {})

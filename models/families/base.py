@@ -75,8 +75,13 @@ class Family(Part):
 
     @property
     def structure(self) -> str | None:
-        """Its structure of covariance, with a few words on that, if it has a choice of them."""
+        """Its structure of covariance, if it has a choice of them."""
         return None
+
+    @property
+    def meaning(self) -> str:
+        """That structure, in plain words."""
+        return ""
 
     def cells(self, values: Any) -> Any:
         """Its columns of some rows. A table that is all its own is not copied."""

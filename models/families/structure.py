@@ -123,7 +123,8 @@ def _own_and_shared(scatters: np.ndarray, counts: np.ndarray) -> tuple[float, fl
 
 
 def _of_columns(cells: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    found, structures = {}, {False: ("diagonal", "shared-diagonal"), True: ("full", "shared")}
+    found: dict[str, float] = {}
+    structures = {False: ("diagonal", "shared-diagonal"), True: ("full", "shared")}
     # With fewer rows, correlations are hardly known, and mix slowly.
     for dense in {False, cells.shape[1] <= min(MOST_DENSE, len(cells) / 2)}:
         scatters, cost = _scatters(cells, labels, dense)

@@ -168,7 +168,7 @@ def test_a_sparse_matrix_is_its_dense_table(monkeypatch):
     x = sparse.random_array((30, 8), density=0.5, dtype=np.float32, rng=0)
     np.testing.assert_array_equal(read_table(x.tocsc()).values, read_table(x.toarray()).values)
     monkeypatch.setenv("THALI_MEMORY_GB", "1")
-    with pytest.raises(MemoryError, match="sparse table.*80.00 GB"):
+    with pytest.raises(MemoryError, match=r"sparse table.*80\.00 GB"):
         thali.fit_mixture(sparse.csr_array((100_000, 100_000)))
 
 

@@ -16,6 +16,7 @@ _NEIGHBORS = 10
 _MOST_NUMBERS = 64  # columns: a wider table is seen through its principal components
 _PRINCIPAL = 20
 _MOST_TELLING = 200  # columns that are looked at, of numbers and of labels
+_AT_A_TIME = 1000  # columns, which bounds the memory that a wide table takes
 _LEVEL_STEP = 1.5  # so that a change of label is as long as about two spreads of a measurement
 _WILD = 6.0  # spreads, beyond which a cell does not widen the metric
 _TREE_DIMENSIONS = 12  # beyond which a k-d tree is slower than all the distances
@@ -46,7 +47,7 @@ def sample_points(
     if np.isnan(values[:, table.modelled]).any():
         values[np.isnan(values)] = densities.draw_gaps(values, 1, rng)[0]
     ordered, named = [], []
-    for j in table.modelled:
+    for j in _looked_at(table, values, pieces):
         column, x = table.schema[j], values[:, j]
         if column.kind == "category" or len(column.support) == 2:
             named.append(np.unique(x, return_inverse=True)[1])
@@ -62,6 +63,14 @@ def sample_points(
     space = np.hstack([middles @ metric, *flags, 1e-3 * rng.random((len(rows), 1))])
     lots = rng.random(len(rows))
     return Points(rows, weights, lots, numbers, levels, numbers @ metric, _nearest(space))
+
+
+def _looked_at(table: Table, values: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+    """The modelled columns; or of very many, the most telling of each thousand."""
+    if len(table.modelled) <= _AT_A_TIME:
+        return table.modelled
+    parts = np.array_split(table.modelled, -(-len(table.modelled) // _AT_A_TIME))
+    return np.concatenate([part[_most_telling(values[:, part], pieces)] for part in parts])
 
 
 def _sample(

@@ -72,7 +72,11 @@ class Gaussian(Family):
 
     @property
     def structure(self) -> str:
-        return f"{self.covariance} ({self.covariance.meaning})"
+        return self.covariance.value
+
+    @property
+    def meaning(self) -> str:
+        return self.covariance.meaning
 
     def without_prior(self) -> Self:
         place: Any = {"columns": self.columns, "prefix": self.prefix, "dim": self.dim}

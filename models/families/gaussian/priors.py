@@ -51,7 +51,7 @@ class ComponentPrior:
     tails : float
         The degrees of freedom of Student-t components. Learned, above 1, by default.
     rank : int
-        The number of factors under `covariance="factor"`. By default, as many as the table supports.
+        The number of factors under `covariance="factor"`. By default, what the table supports.
         Of the other fields, that structure takes only `mean_precision` and `excess_dof`.
 
     Examples

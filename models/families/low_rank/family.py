@@ -72,12 +72,14 @@ class LowRank(Family):
 
     @property
     def structure(self) -> str:
+        return "factor"
+
+    @property
+    def meaning(self) -> str:
         if not self.rank:
-            return (
-                "factor (no factors: columns vary independently, and only some tell clusters apart)"
-            )
+            return "no factors: columns vary independently, and only some tell clusters apart"
         factors = f"{self.rank} factor{'s' * (self.rank > 1)}"
-        return f"factor (columns vary together along {factors}, which the clusters share)"
+        return f"columns vary together along {factors}, which the clusters share"
 
     def without_prior(self) -> Self:
         return replace(self, latent=self.latent and self.latent.without_prior(), start=None)

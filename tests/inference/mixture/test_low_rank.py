@@ -1,4 +1,4 @@
-"""The low-rank family: its moves against the joint distribution, and its densities by brute force."""
+"""The low-rank family: its moves against the joint law, and its densities by brute force."""
 
 from dataclasses import replace
 

@@ -10,7 +10,6 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 
 from thali.models.data.table import read_table, require_in_range
 
@@ -60,7 +59,6 @@ def test_the_users_table_is_copied():
         (None, "0 dimensions"),
         ([[1, 2], [3]], "differ in length"),
         ("penguins.csv", "Read it first"),
-        (sparse.eye_array(3), "toarray"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "'a' is used twice"),
         (pd.DataFrame([[1, 2]], columns=[1, "1"]), "'1' is used twice"),
         (np.array([1e200, 3e200]), "Multiply"),

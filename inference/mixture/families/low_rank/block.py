@@ -77,7 +77,7 @@ class LowRankBlock(Block[LowRank]):
         passes = 1 if self.cells is rows.cells else 8
         cost = 1200 + width * (passes * size * (rank + 3) * 0.00018 + (rank + 10) * 0.015)
         self.every, self.turn = int(np.clip(cost / _BUDGET + 0.5, 1, _RAREST)), 0
-        self.coarse = bool(family.kinds) and np.any(limits(family.kinds)[0] > _FINE * family.unit)
+        self.coarse = bool(family.kinds and any(limits(family.kinds)[0] > _FINE * family.unit))
         self._project()
         self.density = Tabulated(self.projection.new_table(slots))
 
