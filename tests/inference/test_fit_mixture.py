@@ -177,7 +177,7 @@ def test_a_hyperprior_can_be_given_to_the_builder():
         ({"weights": thali.PitmanYor(discount=1.0)}, "discount must be"),
         ({"weights": thali.FiniteMixtures(concentration=-1)}, "concentration must be a positive"),
         ({"weights": thali.FiniteMixtures(3)}, "use components="),
-        ({"covariance": "tied"}, "covariance must be one of 'full'"),
+        ({"covariance": "tied"}, "covariance must be one of 'auto', 'full'"),
         ({"family": "t"}, "family must be one of"),
         ({"prior": thali.ComponentPrior(tails=4)}, "student-t"),
         ({"prior": thali.ComponentPrior(scale_dof=2)}, "scale_dof must exceed D - 1 = 2"),
