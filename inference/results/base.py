@@ -18,6 +18,7 @@ from ...models.data.table import Table
 from ...models.spec import Spec
 from ..diagnostics.convergence import Convergence
 from ..diagnostics.loo import leave_one_out
+from ..diagnostics.relevance import relevance
 from . import storage
 from .export import export
 from .notes import Note, remarks_on
@@ -40,19 +41,23 @@ class Summary:
         One row a cluster or feature.
     remarks : tuple of str
         What is wrong with the chains, if anything is, and the fit's notes.
+    lines : tuple of str
+        Each cluster in words.
     """
 
     headline: str
     table: pd.DataFrame
     remarks: tuple[str, ...]
+    lines: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         table = self.table.to_string(max_rows=30, max_cols=10, float_format=_short)
-        return "\n".join([self.headline, *([table] if len(self.table) else []), *self.remarks])
+        tables = [table] if len(self.table) else []
+        return "\n".join([self.headline, *tables, *self.lines, *self.remarks])
 
     def _repr_html_(self) -> str:
         table = self.table.to_html(max_rows=30, max_cols=12, float_format=_short)
-        headline, *remarks = map(html.escape, (self.headline, *self.remarks))
+        headline, *remarks = map(html.escape, (self.headline, *self.lines, *self.remarks))
         body = f"<p><b>{headline}</b></p>{table}" + "".join(f"<p>{r}</p>" for r in remarks)
         # The classes stop notebooks from reading a $ in a column's name as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
@@ -129,8 +134,15 @@ class Fit(Predictive):
 
     @property
     def columns(self) -> pd.DataFrame:
-        """How each column was read: its `kind`, and a `note` on what was decided."""
-        return self.table.describe()
+        """How each column was read: its `kind`, a `note` on what was decided, and its `relevance`.
+
+        That is the share of its variance that the clusters or features explain, beyond chance.
+        """
+        return self.table.describe().assign(relevance=self._relevance)
+
+    @cached_property
+    def _relevance(self) -> np.ndarray:
+        return relevance(self.table, self._found)
 
     @property
     def notes(self) -> tuple[Note, ...]:
@@ -169,7 +181,7 @@ class Fit(Predictive):
         A whole row is left out at a time, with its label or features integrated out.
         """
         blocks = (block for _, block in self._log_likelihood_blocks())
-        return leave_one_out(blocks, len(self.table.values), self.table.counts)
+        return leave_one_out(blocks, len(self.table.values), self.table.counts, self._shares_many)
 
     def to_arviz(
         self,
@@ -226,9 +238,19 @@ class Fit(Predictive):
         for which in np.array_split(rows, -(-len(rows) // 4096)):
             yield which, self._log_likelihood(which)
 
+    @property
+    def _shares_many(self) -> bool:
+        """Whether every row bears on a great many parameters."""
+        return False
+
     def _whole_rows(self, values: np.ndarray) -> np.ndarray:
         """The table's columns, from those that the model observes."""
         return self.table.restore(values)
+
+    @property
+    @abstractmethod
+    def _found(self) -> np.ndarray:
+        """Each row's cluster; or (row, feature), which features it holds."""
 
     @abstractmethod
     def _headline(self) -> str: ...
