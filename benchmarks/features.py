@@ -15,7 +15,7 @@ import workloads
 
 import thali
 
-from . import features_columns, features_mixing, features_recovery
+from . import features_columns, features_flexible, features_mixing, features_recovery
 from .timing import timed_chain
 
 
@@ -33,7 +33,7 @@ def stock_model(x: np.ndarray, features: int = 10) -> pm.Model:
 
 
 def seconds_a_draw(x: np.ndarray, draws: int, **options) -> float:
-    """The median of three runs of the default model through `pm.sample`."""
+    """The median of three runs of the plain model through `pm.sample`."""
     model = thali.latent_features(x)
     runs = [timed_chain(model, draws, 10, random_seed=seed, **options)[1] for seed in range(3)]
     return float(np.median(runs))
@@ -98,6 +98,7 @@ def alignment() -> None:
 
 SPEED = (speed, scaling, threads, alignment)
 OTHERS = features_recovery.PARTS + features_columns.PARTS + features_mixing.PARTS
+OTHERS += features_flexible.PARTS
 PARTS = {part.__name__: part for part in SPEED + OTHERS}
 
 if __name__ == "__main__":

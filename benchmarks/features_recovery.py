@@ -147,7 +147,7 @@ def truncations() -> None:
 
 
 def calibration() -> None:
-    """Simulation-based calibration of the default model, on tables of 6 rows and 2 columns."""
+    """Simulation-based calibration of the plain model, on tables of 6 rows and 2 columns."""
 
     def quantities(draw):
         mean = draw["offset"] + draw["z"] @ draw["loadings"]

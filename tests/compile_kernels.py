@@ -21,6 +21,7 @@ else:
     priors = ["ibp", "stick-breaking", "beta-bernoulli"]
     fits = [thali.fit_features(x, prior=prior, **options) for prior in priors]
     fits[0].transform(x)
+    thali.fit_features(x, intensity=0.1, factors=1, **options).transform(x)
     thali.fit_features(x, resolution=1, **options).transform(x[1:])
 for method in (fits[0].log_density, fits[0].impute, fits[0].impute_draws):
     method(x)

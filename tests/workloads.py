@@ -103,3 +103,11 @@ def recovered(found: thali.FeatureFit, truth: Features) -> bool:
     if "offset" in found.idata.posterior:
         correlations = np.abs(correlations)
     return bool((correlations.max(axis=1) > 0.9).all())
+
+
+def varied(seed: int, intensity: float, factors: int) -> Features:
+    """Six features in 1,000 x 60 with log-normal strengths, and normal factors half as long."""
+    clean, rng = features(seed, 1000, 60, 6), np.random.default_rng([seed, 1])
+    signal = (clean.z * rng.lognormal(0, intensity, clean.z.shape)) @ clean.loadings
+    signal += rng.normal(size=(1000, factors)) @ rng.normal(0, 0.5, (factors, 60))
+    return clean._replace(x=rng.normal(signal, 0.5), noise_sd=0.5)

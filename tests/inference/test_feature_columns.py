@@ -29,7 +29,8 @@ def latent(rng, columns, rows=300):
 
 def agreement(found, z):
     assert found.n_features == z.shape[1]
-    return np.mean(np.asarray(found.assignments) == z)
+    held = np.asarray(found.assignments)
+    return np.mean(held[:, np.argsort(-held.sum(axis=0))] == z)
 
 
 @pytest.fixture(scope="module")

@@ -21,6 +21,7 @@ _FIRST_LOOK = 1e9  # the plain search's work, about a fifth of a second, before 
 _NEAR = 0.15  # nats a row
 # Where neither has a factor, the plain model has the benefit of the doubt: its draws are cheaper.
 _DOUBT = 0.05  # nats a row
+_WILD_WEIGHT = 1e-3  # a row that the flexible model all but ignores needs a feature in the plain
 _STEADYING = 3  # draws from a mode to a typical point, and between two estimates of its mass
 _CELLS = 20_000  # a smaller table's mass is estimated several times, as it is cheap and uncertain
 _MOST_ESTIMATES = 6
@@ -64,6 +65,9 @@ def _search_plain(chain: "FeatureChain", other: "FeatureChain") -> tuple[float, 
     state, size = chain.sampler.state, len(other.flexible.scores) - 1
     bar = _mass(other) - _DOUBT * len(state.x) * (not len(other.flexible.factor_ratios))
     state.z[:] = other.sampler.state.z
+    wild = np.flatnonzero(other.flexible.weights < _WILD_WEIGHT)
+    for n, k in zip(wild, np.flatnonzero(~state.z.any(axis=0)), strict=False):
+        state.z[n, k] = 1
     _copy_shape(other, chain)
     for limits in (Limits(_FIRST_LOOK, size + 3), Limits(features=2 * size + 8)):
         chain.sampler.recount()
