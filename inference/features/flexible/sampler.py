@@ -14,6 +14,7 @@ from ..links.intervals import IntervalSampler
 from ..sampler import FeatureSampler
 from .blends import Blends
 from .cells import Noise, draw_cells, judge_cells
+from .cuts import Ratings, draw_cuts
 from .factors import Factors, draw_tails, draw_weights, log_t_kernel
 from .loadings import Regression
 from .records import FlexibleRecord
@@ -22,7 +23,7 @@ from .steps import accept_single, draw_each_scale
 from .strengths import Strengths, draw_strengths
 
 _RESCALES = 0.5  # the share of draws in which the columns' scales are moved
-_STRETCHES = 0.25  # the share of the shapes' steps that stretch their columns instead
+_STRETCHES = 0.15  # the share of the shapes' steps that stretch their columns instead
 
 
 class FlexibleMoves(NamedTuple):
@@ -30,8 +31,8 @@ class FlexibleMoves(NamedTuple):
 
     Attributes
     ----------
-    strengths : bool
-        Whether Z is swept, with the strengths and intensities.
+    strengths, cuts : bool
+        Whether Z is swept, with the strengths and intensities; and the ratings' cuts are moved.
     shapes, factors : float
         The chances of a step of the links' shapes, and of offering a factor's birth or death.
     births, shears : int
@@ -39,6 +40,7 @@ class FlexibleMoves(NamedTuple):
     """
 
     strengths: bool = True
+    cuts: bool = True
     shapes: float = 0.5
     factors: float = 0.5
     births: int = 1
@@ -202,7 +204,7 @@ class FlexibleSampler:
         self.draw_scales(errors, rng, stream)
         self.plain.prior.draw(self.state.counts, rng, stream)
         if isinstance(self.plain, IntervalSampler):
-            self._move_shapes(self.plain, means, rng)
+            self._move_shapes(self.plain, means, rng, stream)
         self.draw_empty_slots(rng)
         if isinstance(self.plain, IntervalSampler):
             return self._draw_cells(means, rng, stream) + self.plain.constant.sum()
@@ -417,13 +419,28 @@ class FlexibleSampler:
         return (weights[rows] @ left**2 - np.log(weights)[rows].sum() - total) / 2
 
     def _move_shapes(
-        self, plain: IntervalSampler, means: np.ndarray, rng: np.random.Generator
+        self, plain: IntervalSampler, means: np.ndarray, rng: np.random.Generator, stream: Stream
     ) -> None:
-        """Now and then a step of `ColumnMoves`, which `means` follow."""
-        state, u = self.state, rng.random()
+        """Move the ratings' cuts, or now and then take a step of `ColumnMoves` instead."""
+        state, u, ratings = self.state, rng.random(), self._ratings
         stretching = u < _STRETCHES * self.moves.shapes
-        if not (stretching or (u < self.moves.shapes and len(plain.shape))):
-            return
+        if stretching or (u < self.moves.shapes and len(plain.shape) > ratings.sizes.sum()):
+            self._step_columns(plain, means, stretching, rng)
+        elif self.moves.cuts and len(ratings.columns):
+            noise = Noise.of(state.noise, self.weights)
+            draw_cuts(ratings, plain.cells, state.x, means, noise, plain.shape, stream)
+        plain.cells = plain.link.intervals.cells(plain.shape)
+
+    @cached_property
+    def _ratings(self) -> Ratings:
+        assert isinstance(self.plain, IntervalSampler)
+        return Ratings.of(self.plain.link.links)
+
+    def _step_columns(
+        self, plain: IntervalSampler, means: np.ndarray, stretching: bool, rng: np.random.Generator
+    ) -> None:
+        """`means` follow a stretch."""
+        state = self.state
         loadings, tied = self.own_loadings, self.scales.tied
         given = (
             state._replace(loadings=loadings, spread=self.spreads),
@@ -439,7 +456,6 @@ class FlexibleSampler:
         means *= stretch
         state.loadings[:] *= stretch
         self.factor_loadings *= stretch
-        plain.cells = plain.link.intervals.cells(plain.shape)
 
     def _draw_cells(self, means: np.ndarray, rng: np.random.Generator, stream: Stream) -> float:
         """Returns the log-likelihood if the cells are intervals, and otherwise zero."""

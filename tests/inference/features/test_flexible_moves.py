@@ -23,7 +23,7 @@ TRIALS = int(os.environ.get("THALI_TRIALS", 400))  # thousands make a slower and
 ROWS, COLUMNS = 5, 3
 GAPS = np.zeros((ROWS, COLUMNS))
 GAPS[0, 0] = GAPS[1, :2] = np.nan
-NONE = FlexibleMoves(strengths=False, shapes=0.0, factors=0.0, births=0, shears=0)
+NONE = FlexibleMoves(strengths=False, cuts=False, shapes=0.0, factors=0.0, births=0, shears=0)
 
 
 class Likely(Flexibility):
@@ -48,7 +48,7 @@ def spec_of(prior, flexible, links=None, offset=True, tied=True):
 
 
 LEARNED = Likely(None, None, 2, 0.7, 0.6)
-LINKS = Links((Ordered(0, (0.0, 1.0, 2.0)), Counted(1, 2.0, 9.0), Measured(2, floor=0.0)))
+LINKS = Links((Ordered(0, (0.0, 1.0, 2.0, 3.0), 1), Counted(1, 2.0, 9.0), Measured(2, floor=0.0)))
 SPECS = {
     "process": spec_of(IBP(), LEARNED),
     "fixed": spec_of(FiniteBuffet(), Likely(0.4, 1, 1, 0.7, 0.0), offset=False, tied=False),
@@ -99,6 +99,8 @@ def statistics(values):
         np.log(values.get("offset_ratio", 1.0)),
         np.sum(np.tanh(errors) * np.tanh(means / noise)),
         np.sum(values["deviations"] * z),
+        *np.ravel(values.get("link_shape", 0)),
+        np.sum(np.tanh(means[:, 0]) * np.ravel(values.get("link_shape", 0))[0]),
     ]
 
 
@@ -144,8 +146,9 @@ def test_a_move_keeps_the_joint_distribution(moves):
     check("process", moves)
 
 
-def test_the_steps_of_the_links_shapes_keep_it():
-    check("links", NONE._replace(shapes=1.0))
+@pytest.mark.parametrize("move", [{"shapes": 1.0}, {"cuts": True}], ids=["columns", "cuts"])
+def test_the_steps_of_the_links_shapes_keep_it(move):
+    check("links", NONE._replace(**move))
 
 
 @pytest.mark.parametrize("name", SPECS)
