@@ -11,7 +11,8 @@ from .gaussian.covariance import Covariance
 from .gaussian.floor import least_spread
 from .gaussian.priors import ComponentPrior, gaussian
 from .low_rank.family import LowRank
-from .low_rank.sketch import Sketch, standard_rows
+from .low_rank.sample import Sample
+from .low_rank.sketch import Sketch
 from .structure import choose_structure, is_narrow
 
 _LEAST_SPREAD = 0.1  # of a typical cluster's scores, beside the error that they are measured with
@@ -73,15 +74,11 @@ class Measurements:
         return gaussian(table, least_spread(table), self.family != "normal", structure, self.prior)
 
     def _sketch(self, table: Table) -> Sketch:
-        values = table.values
-        if spiked := [j for j, column in enumerate(table.schema) if column.spike is not None]:
-            values = values.copy()
-            for j in spiked:
-                values[:, j] = table.schema[j].without_spike(values[:, j])
-        cells, rank = standard_rows(values, table.center, table.unit, table.counts), self.prior.rank
-        if rank is not None and rank >= min(cells.shape):
+        sample = Sample.of(table.values, table.schema, table.center, table.unit, table.counts)
+        rank = self.prior.rank
+        if rank is not None and rank >= min(sample.cells.shape):
             raise ValueError(f"rank is {rank}, and must be less than the rows and the columns.")
-        return Sketch.of(cells, rank)
+        return Sketch.of(sample, rank)
 
     def _low_rank(self, table: Table, sketch: Sketch) -> LowRank:
         scores, latent = sketch.subspace.scores, None
@@ -91,10 +88,10 @@ class Measurements:
             prior = replace(self.prior, mean_center=0.0, scale_sd=scores.std(axis=0) + floor)
             own = gaussian(Table(scores, columns), floor, False, "full", prior)
             latent = replace(own, columns=columns, prefix="latent_", dim="factor")
+        start, selects = (
+            sketch.start(table.center, table.unit),
+            sketch.selects or (self._asks_for_factors and not rank),
+        )
         return LowRank(
-            center=table.center,
-            unit=table.unit,
-            latent=latent,
-            selects=sketch.subspace.whole,
-            start=sketch.start(),
+            center=start.center, unit=start.sd, latent=latent, selects=selects, start=start
         )

@@ -11,7 +11,7 @@ from scipy import special
 from scipy.cluster import hierarchy
 
 from .gaussian.covariance import MOST_DENSE
-from .low_rank.regression import NOISE_SCALE, SHIFT_SD, best_share
+from .low_rank.regression import SHIFT_SD, best_share
 from .low_rank.sketch import Sketch, log_partition_prior
 
 # Full covariances learn how alike they are, so with few columns, or with many rows for each of
@@ -20,6 +20,7 @@ _NARROW, _ROWS_AN_ENTRY = 8, 20
 # Log evidence that a structure is given, as it includes simpler ones that would else win by chance.
 _HEAD_START = {"full": 3.0, "factor": 1.0}
 _LINKED = 1000  # rows in the tree that gives the partitions
+_FEWEST = 4  # rows in the average group
 _GROUPS = 2, 3, 4, 6, 8, 12
 _DOF = np.linspace(-2, 3.5, 12)  # the prior's standard deviations of log ν from its median
 
@@ -31,7 +32,9 @@ def is_narrow(rows: int, columns: int) -> bool:
 def choose_structure(sketch: Sketch, low_rank: bool) -> str:
     """`low_rank` is whether "factor" may be chosen."""
     evidence = log_evidences(sketch)
-    if not low_rank:
+    if low_rank and sketch.cells.shape[1] > len(sketch.cells):
+        del evidence["shared-diagonal"]  # which would rather give every row a cluster of its own
+    elif not (low_rank and (sketch.selects or len(sketch.subspace.doubt))):
         del evidence["factor"]
     return max(evidence, key=lambda name: evidence[name] + _HEAD_START.get(name, 0.0))
 
@@ -54,7 +57,7 @@ def _partitions(sketch: Sketch) -> Iterator[np.ndarray]:
     if len(some) < 2 or not points.size:
         return
     tree = hierarchy.ward(some)
-    for groups in _GROUPS:
+    for groups in (each for each in _GROUPS if _FEWEST * each <= len(points)):
         labels = _settle(some, hierarchy.fcluster(tree, groups, "maxclust"), points, False)
         for _ in range(4):
             labels = _settle(points, labels, points, len(points) > 4 * points.shape[1])
@@ -135,12 +138,9 @@ def _of_columns(cells: np.ndarray, labels: np.ndarray) -> dict[str, float]:
 
 def _of_factors(sketch: Sketch, labels: np.ndarray) -> float:
     """A variational bound: of the columns given the scores, of the scores, and their entropy."""
-    (scores, doubt, _, whole), rows, counts = sketch.subspace, len(labels), np.bincount(labels)
-    common, own = (
-        each.log_occam - rows * (np.log(2 * (each.scales - NOISE_SCALE) / rows + 1e-9) + 1) / 2
-        for each in sketch.regress(labels)
-    )
-    result = common.sum() + (best_share(own - common)[1] if whole else 0.0)
+    (scores, doubt, *_), rows, counts = sketch.subspace, len(labels), np.bincount(labels)
+    common, own = (each.log_profile for each in sketch.regress(labels))
+    result = common.sum() + (best_share(own - common)[1] if sketch.selects else 0.0)
     if not len(doubt):
         return result
     scatters, cost = _scatters(scores, labels, dense=True)

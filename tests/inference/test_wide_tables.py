@@ -87,12 +87,24 @@ def test_noise_is_one_cluster_and_nothing_is_columns_by_columns():
     x = np.random.default_rng(1).normal(size=(40, 4000)).astype(np.float32)
     thali.fit_mixture(x[:, :300], **QUICK)  # which compiles
     tracemalloc.start()
-    found = thali.fit_mixture(x, **QUICK)
+    found = thali.fit_mixture(x, covariance="factor", merge=False, **QUICK)
     repr(found)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found.n_clusters_posterior[1] > 0.9
     assert peak < 8 * 4000**2 / 2
+
+
+@pytest.mark.parametrize("law", ["lognormal", "uniform", "laplace"])
+def test_noise_that_is_not_normal_makes_no_column_relevant(law):
+    family = chosen(getattr(np.random.default_rng(2), law)(size=(150, 600)))
+    assert (family.rank, family.selects) == (0, False)
+
+
+def test_gaps_clipping_and_repeated_rows_leave_the_factors_to_be_found(truth):
+    holed = np.where(np.random.default_rng(0).random(truth.x.shape) < 0.4, np.nan, truth.x)
+    assert [chosen(x).rank for x in (holed, np.r_[truth.x, truth.x[:40]])] == [4, 4]
+    assert chosen(truth.x.clip(min=np.median(truth.x, axis=0))).structure == "factor"
 
 
 def test_clusters_in_a_latent_space_are_found_and_described(fit, truth):

@@ -32,7 +32,7 @@ class LowRank(Family):
     Attributes
     ----------
     center, unit : array
-        Of each column.
+        Each column's mean, and roughly its noise.
     latent : Gaussian or None
         The family of the scores, if there is any factor.
     selects : bool
@@ -76,6 +76,8 @@ class LowRank(Family):
 
     @property
     def meaning(self) -> str:
+        if not (self.rank or self.selects):
+            return "no columns vary together, and none has groups of its own"
         if not self.rank:
             return "no factors: columns vary independently, and only some tell clusters apart"
         factors = f"{self.rank} factor{'s' * (self.rank > 1)}"

@@ -1,6 +1,7 @@
 """Every column's regression on the rows' scores and clusters, which is conjugate.
 
-Cells are about their column's centre, in its unit. A relevant column has an intercept for each
+Cells are about their column's centre, in a unit near its noise.
+A relevant column has an intercept for each
 cluster, and any other has one for all. Coefficients are in noise standard deviations.
 """
 
@@ -8,9 +9,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+LEAST_NOISE = 1e-10  # of a column's variance: below that, densities lose their digits
 SHIFT_SD = 4.5  # as far as the other structures expect a mean to lie from the centre
-# The inverse gamma prior on a noise variance: vague, and no bar to a column of little noise.
-NOISE_SHAPE, NOISE_SCALE = 1.0, 0.02
+# The inverse gamma prior on a noise variance, in the column's unit. It is worth two rows.
+NOISE_SHAPE, NOISE_SCALE = 1.0, 1.0
 
 
 class Regression(NamedTuple):
@@ -18,8 +20,8 @@ class Regression(NamedTuple):
 
     whitener: np.ndarray  # T, where TᵀT is the coefficients' posterior covariance
     explained: np.ndarray  # (predictor, column): T times the design's products with the cells
-    shape: float  # with `scales`, of the noise variances' posterior
-    scales: np.ndarray
+    left: np.ndarray  # (column,): the sum of squares that is not explained
+    rows: int
     log_occam: float
 
     @classmethod
@@ -32,7 +34,26 @@ class Regression(NamedTuple):
         explained = whitener @ cross
         left = np.maximum(squares - np.einsum("pj,pj->j", explained, explained), 1e-15 * squares)
         log_occam = np.log(np.diag(whitener) / sd).sum()
-        return cls(whitener, explained, NOISE_SHAPE + rows / 2, NOISE_SCALE + left / 2, log_occam)
+        return cls(whitener, explained, left, rows, log_occam)
+
+    @property
+    def shape(self) -> float:
+        """With `scales`, of the noise variances' posterior."""
+        return NOISE_SHAPE + self.rows / 2
+
+    @property
+    def scales(self) -> np.ndarray:
+        return NOISE_SCALE + self.left / 2
+
+    @property
+    def variances(self) -> np.ndarray:
+        """The noise that fits best, whatever the unit."""
+        return self.left / self.rows + LEAST_NOISE
+
+    @property
+    def log_profile(self) -> np.ndarray:
+        """Each column's log evidence at that noise, less N log(2π) / 2."""
+        return self.log_occam - self.rows * (np.log(self.variances) + 1) / 2
 
     @property
     def log_evidence(self) -> np.ndarray:

@@ -2,49 +2,28 @@
 
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
 from ...part import Part
 from .regression import Regression, best_share, regress
+from .sample import Sample
 from .splits import nested_partitions
 from .subspace import Subspace, find_subspace
 
-_CELLS, _ROWS = 4_000_000, 2000  # a sample has at least this many of each, if the table does
-_MOST_ROWS = 20_000
-_REACH = 6.0  # units from the centre, to which wild cells are pulled in
 _MOST_GROUPS, _PATIENCE = 12, 2
 
 
 @dataclass(frozen=True)
 class Start(Part):
-    """Values of the parameters that all components share. `noise` is in the columns' units."""
+    """Values of the parameters that all components share."""
 
     relevant: np.ndarray
-    offset: np.ndarray
-    noise: np.ndarray
+    center: np.ndarray
+    sd: np.ndarray
     loadings: np.ndarray
-
-
-def standard_rows(
-    values: np.ndarray, center: np.ndarray, unit: np.ndarray, counts: Any = None
-) -> np.ndarray:
-    """A sample of the rows that have most of their cells, in units, with gaps at the centre.
-
-    A repeated row is taken once, or it would be a factor.
-    """
-    rng, seen = np.random.default_rng(0), np.count_nonzero(~np.isnan(values), axis=1)
-    seen = seen if counts is None else np.where(counts > 0, seen, -1)
-    rows = np.flatnonzero(seen >= np.median(seen[seen >= 0]) / 2)
-    most = min(len(rows), int(np.clip(_CELLS / len(unit), _ROWS, _MOST_ROWS)))
-    cells = values[np.sort(rng.choice(rows, most, replace=False))]
-    cells -= center
-    cells /= unit
-    np.nan_to_num(cells.clip(-_REACH, _REACH, out=cells), copy=False)
-    firsts = np.unique([hash(row.tobytes()) for row in cells], return_index=True)[1]
-    return cells if len(firsts) == len(cells) else cells[np.sort(firsts)]
 
 
 def log_partition_prior(labels: np.ndarray) -> float:
@@ -61,19 +40,21 @@ class Sketch(NamedTuple):
     the factors that were left out.
     """
 
-    cells: np.ndarray
+    cells: np.ndarray  # about their `mean`
+    mean: np.ndarray
     subspace: Subspace
     labels: np.ndarray
 
     @classmethod
-    def of(cls, cells: np.ndarray, rank: int | None = None) -> Self:
-        subspace = find_subspace(cells, rank)
-        best = cls(cells, subspace._replace(residuals=np.empty(0)), np.zeros(len(cells), int))
+    def of(cls, sample: Sample, rank: int | None = None) -> Self:
+        subspace, cells = find_subspace(sample, rank), sample.cells
+        cells -= (mean := cells.mean(axis=0))
+        best = cls(cells, mean, subspace._replace(residuals=np.empty(0)), np.zeros(len(cells), int))
         most, failures = 0.0, 0
         tries = _MOST_GROUPS - 1 if subspace.whole else 0
         for labels in islice(nested_partitions(subspace.residuals), tries):
             common, own = best.regress(labels)
-            gain = best_share(own.log_evidence - common.log_evidence)[1]
+            gain = best_share(own.log_profile - common.log_profile)[1]
             if (gain := gain + log_partition_prior(labels)) > most:
                 best, most, failures = best._replace(labels=labels), gain, 0
             elif (failures := failures + 1) == _PATIENCE:
@@ -87,11 +68,18 @@ class Sketch(NamedTuple):
         gram[np.diag_indices(len(doubt))] += len(labels) * doubt
         return regress(gram, design.T @ self.cells, squares, len(doubt))
 
-    def start(self) -> Start:
+    @property
+    def selects(self) -> bool:
+        """Whether some columns have groups of their own."""
+        return bool(self.labels.any())
+
+    def start(self, center: np.ndarray, unit: np.ndarray) -> Start:
+        """In the data's units, given those of the sample."""
         (common, own), rank = self.regress(self.labels), len(self.subspace.doubt)
-        log_factors = own.log_evidence - common.log_evidence
-        relevant = (log_factors > -special.logit(best_share(log_factors)[0])) & self.labels.any()
-        noise = np.sqrt(np.where(relevant, own.scales, common.scales) / own.shape)
-        plain, shifted = (each.whitener.T @ each.explained / noise for each in (common, own))
+        log_factors = own.log_profile - common.log_profile
+        relevant = (log_factors > -special.logit(best_share(log_factors)[0])) & self.selects
+        sd = np.sqrt(np.where(relevant, own.variances, common.variances))
+        sd = sd if len(self.cells) > 2 else np.ones(len(sd))
+        plain, shifted = (each.whitener.T @ each.explained / sd for each in (common, own))
         loadings = np.where(relevant, shifted[:rank], plain[:rank]).T
-        return Start(relevant, plain[rank], noise, loadings)
+        return Start(relevant, center + unit * self.mean, unit * sd, loadings)

@@ -26,7 +26,7 @@ from thali.models.families.shared import Shared
 from thali.models.mixture.spec import MixtureSpec, Weighting
 
 ROWS, COLUMNS, SLOTS, TRIALS, NUMBER = 5, 4, 4, 800, [0.3, 0.3, 0.2, 0.2]
-CENTER, UNIT = np.array([0.5, -1.0, 2.0, 0.0]), np.array([5.0, 3.0, 8.0, 4.0])
+CENTER, UNIT = np.array([0.5, -1.0, 2.0, 0.0]), np.array([0.7, 0.4, 1.1, 0.6])
 RECORDED = Column(step=1.5, binned=True), Column(floor=-1.0), Column(ceiling=2.0), Column()
 
 

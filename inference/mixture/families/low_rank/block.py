@@ -32,7 +32,7 @@ _BUDGET = 1000.0  # microseconds a round, to be spent on the columns
 _RAREST = (
     16  # rounds between draws of the columns; and draws of those between ones of fine rounding
 )
-_FINE = 0.05  # a step, in its column's unit
+_FINE = 0.3  # a step, in its column's noise
 _FEW = 32  # relevant columns, so few that each one's gaps matter
 _SHOWN = 16  # directions among the relevant columns in which the search tries cuts
 
@@ -252,10 +252,14 @@ class LowRankBlock(Block[LowRank]):
     def begin_search(self, rng: np.random.Generator) -> None:
         """Take the sketch's columns, which the search leaves alone, and fill in gaps by them."""
         start, columns = self.kernel.sketch, self.columns
-        columns.relevant[:], columns.offset[:] = start.relevant, start.offset * ~start.relevant
-        columns.sd[:], columns.across[:] = start.noise * self.family.unit, start.loadings.T
+        relevant, offset = (
+            start.relevant & self.family.selects,
+            (start.center - self.family.center) / start.sd,
+        )
+        columns.relevant[:], columns.offset[:] = relevant, offset * ~relevant
+        columns.sd[:], columns.across[:] = start.sd, start.loadings.T
         columns.version[0], self.labels[:] = rng.random(), 0
-        self.tally.shifts[0, : start.relevant.sum()] = 0.0
+        self.tally.shifts[0, : relevant.sum()] = 0.0
         self._project()
         projection = self.projection
         grams = projection.gram + np.eye(self.family.rank)

@@ -7,8 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from .....models.data.columns import Column, limits
+from .....models.data.table import Table
 from .....models.families.low_rank.family import LowRank
-from .....models.families.low_rank.sketch import Sketch, Start, standard_rows
+from .....models.families.low_rank.sample import Sample
+from .....models.families.low_rank.sketch import Sketch, Start
 from .....models.families.shared import Shared
 from ....draws import Arrays
 from ....numerics.callbacks import handle_of
@@ -33,10 +35,11 @@ class LowRankKernel(Kernel[LowRank]):
     def sketch(self) -> Start:
         if (family := self.family).start is not None:
             return family.start
-        rows = standard_rows(self.without_spikes(self.cells), family.center, family.unit)
-        lacking = max(0, family.rank + 2 - len(rows)), rows.shape[1]  # for that many factors
-        rows = np.vstack([rows, np.random.default_rng(0).normal(size=lacking)])
-        return Sketch.of(rows, family.rank).start()
+        lacking = max(0, family.rank + 2 - len(self.cells)), len(family.unit)  # for those factors
+        extra = np.random.default_rng(0).normal(family.center, family.unit, lacking)
+        table = Table(np.vstack([self.cells, extra]), family.columns, schema=family.kinds)
+        sample = Sample.of(table.values, table.schema, table.center, table.unit)
+        return Sketch.of(sample, family.rank).start(table.center, table.unit)
 
     def without_spikes(self, cells: np.ndarray) -> np.ndarray:
         return np.where(cells == self.spikes, np.nan, cells) if self.family.kinds else cells
