@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,10 @@ from ..models.features.laws import IBP, LAWS, FeaturePrior
 from ..models.features.links import Links
 from ..models.features.spec import FeatureSpec
 from ..models.memory import require_memory
+from ..models.options import whole_number
 from ..models.spec import tensors
 from .engines.dask.features import PLAIN_OVER_SHARDS, ShardedFeatureChain, refuse_over_shards
+from .engines.dask.shards import is_distributed
 from .engines.fitting import deliver, open_table, with_room
 from .engines.local import run_chains
 from .engines.options import Sampling
@@ -102,6 +105,11 @@ def fit_features(
         draws, tune, chains, cores, random_seed, progressbar, mp_ctx, client, target_accept
     )
     require_kinds(columns)
+    if max_features is not None:
+        whole_number("max_features", max_features)
+    require_room = partial(_require_room, sampling, keep_assignments)
+    if not is_distributed(table) and len(shape := getattr(table, "shape", ())) == 2:
+        require_room(shape, max_features or DEFAULT_SLOTS)  # reading a wide table takes long
     opened = open_table(table, sampling, None, columns, resolution)
     if alike := for_shared_noise(opened[0], noise or "per-column", columns):
         opened = open_table(table, sampling, None, alike, resolution)
@@ -138,19 +146,13 @@ def fit_features(
         sweeps = 1 + (length * width <= (5000 if links.size else 20_000))  # shapes are dear
     how: dict[str, Any] = {"sampler": sampler, "sweeps": sweeps, "threads": threads}
 
-    def require_room(slots: int) -> None:
-        # Half of the slots are taken to be in use.
-        each = slots * (12 * width + length * (keep_assignments / 2 + 1 / 8 / every)) + 4000
-        remedy = f"Ask for fewer draws{', or leave out keep_assignments' * keep_assignments}."
-        require_memory(chains * draws * each, "Storing the draws", remedy)
-
     if shards and max_features is None:
-        require_room(_SPARE_SLOTS)
+        require_room((length, width), _SPARE_SLOTS)
         max_features = _truncation(describe, sampling)
 
     def run(slots: int, may_grow: bool) -> Callable[[], FeatureFit]:
         spec = describe(slots)
-        require_room(slots)
+        require_room((length, width), slots)
         chain: Any
         own: Any  # the part of it that is ours
         others: list[str] = []
@@ -173,6 +175,15 @@ def fit_features(
         return assemble
 
     return deliver(with_room(run, max_features, DEFAULT_SLOTS), shards, sampling)
+
+
+def _require_room(sampling: Sampling, keep: bool, shape: tuple[int, int], slots: int) -> None:
+    """Refuse draws that could not be stored. Half of the slots are taken to be in use."""
+    length, width = shape
+    every = 1 if keep else kept_every(sampling.draws, max(length, 1))
+    each = slots * (12 * width + length * (keep / 2 + 1 / 8 / every)) + 4000
+    remedy = f"Lower max_features, or ask for fewer draws{' without keep_assignments' * keep}."
+    require_memory(sampling.chains * sampling.draws * each, "Storing the draws", remedy)
 
 
 def _truncation(describe: Callable[[int], FeatureSpec], sampling: Sampling) -> int:

@@ -216,3 +216,10 @@ def test_a_rows_density_is_unbiased(censored):
     sums = model.integrate(cells, np.tile(special.logit(shares), (4000, 1)), keys)
     found = np.exp(sums.log_density)[:, None] * np.c_[np.ones(4000), sums.probability[:, 0]]
     assert_means(found, terms.sum(axis=0))
+
+
+def test_a_job_past_the_memory_limit_is_refused_before_the_table_is_read(monkeypatch):
+    monkeypatch.setenv("THALI_MEMORY_GB", "1")
+    unreadable = np.full((300, 20_000), np.inf)
+    with pytest.raises(MemoryError, match="Storing the draws"):
+        thali.fit_features(unreadable)

@@ -21,6 +21,9 @@ _FIRST_LOOK = 1e9  # the plain search's work, about a fifth of a second, before 
 _NEAR = 0.15  # nats a row
 # Where neither has a factor, the plain model has the benefit of the doubt: its draws are cheaper.
 _DOUBT = 0.05  # nats a row
+# Uneven loadings alone change no answer. So unless its features have multiplied, the plain model is
+# credited with a modest gain from the columns' scales.
+_CREDIT = 2.0  # nats a column, at most
 _WILD_WEIGHT = 1e-3  # a row that the flexible model all but ignores needs a feature in the plain
 _STEADYING = 3  # draws from a mode to a typical point, and between two estimates of its mass
 _CELLS = 20_000  # a smaller table's mass is estimated several times, as it is cheap and uncertain
@@ -72,20 +75,21 @@ def _search_plain(chain: "FeatureChain", other: "FeatureChain") -> tuple[float, 
     for limits in (Limits(_FIRST_LOOK, size + 3), Limits(features=2 * size + 8)):
         chain.sampler.recount()
         ended = chain.search_plain(limits)
-        gain = _mass(chain) - bar
+        few = np.count_nonzero(state.counts[:-1]) <= size
+        gain = _mass(chain, few * _CREDIT * state.x.shape[1]) - bar
         if ended or not -_NEAR * len(state.x) < gain < 0:
             break
     return gain, ended
 
 
-def _mass(chain: "FeatureChain") -> float:
+def _mass(chain: "FeatureChain", credit: float = 0.0) -> float:
     assert chain.flexible
     sampler, masses = chain.flexible if chain.flexible.tails else chain.sampler, []
     for _ in range(min(1 + _CELLS // chain.sampler.state.x.size, _MOST_ESTIMATES)):
         for _ in range(_STEADYING):
             checkpoint()
             sampler.draw(chain.rng, chain.stream)
-        masses.append(log_mass(chain.flexible, chain.rng))
+        masses.append(log_mass(chain.flexible, chain.rng, credit))
     return float(np.mean(masses))
 
 

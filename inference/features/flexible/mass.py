@@ -28,12 +28,12 @@ def _sum_rows(
     return model.integrate(cells, np.tile(logit(shares), (rows, 1)), rng.integers(2**62, size=rows))
 
 
-def log_mass(sampler: FlexibleSampler, rng: np.random.Generator) -> float:
+def log_mass(sampler: FlexibleSampler, rng: np.random.Generator, credit: float = 0.0) -> float:
     """Roughly, the log posterior mass of the mode that a draw of either model is in.
 
     It is the likelihood with each row's features and scores summed out, less what the parameters
     cost: the divergence of their conditional posterior from their prior. The plain model is
-    credited with what the columns' scales would gain it, since they alone change no answer.
+    credited with what the columns' scales would gain it, up to `credit`.
     """
     state, scales, prior, slots = sampler.state, sampler.scales, sampler.prior, sampler.slots
     if not sampler.tails:
@@ -60,7 +60,8 @@ def log_mass(sampler: FlexibleSampler, rng: np.random.Generator) -> float:
     elif sd := prior.column_sd:
         base, nodes = sampler.profile / state.noise, sd * ndtri((np.arange(_NODES) + 0.5) / _NODES)
         uneven = logsumexp([regression.log_evidence(base * math.exp(c)) for c in nodes], axis=0)
-        cost -= max(np.sum(uneven - math.log(_NODES) - regression.log_evidence(base)), 0)
+        gain = np.sum(uneven - math.log(_NODES) - regression.log_evidence(base))
+        cost -= np.clip(gain, 0, credit)
     total = _sum_rows(sampler, sampler, rng).log_density.sum()
     if not sampler.tails:
         sampler.clear()

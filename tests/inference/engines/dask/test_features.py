@@ -169,8 +169,10 @@ def test_a_wild_cell_outside_the_sample_takes_a_feature_and_spoils_nothing(clien
     assert np.abs(fit.table.values).max() < 100
     np.testing.assert_allclose(fit.noise_sd, 1, atol=0.15)
     assert fit.n_features == 4
-    assert fit.loadings[3, 0] == pytest.approx(code, abs=8)
-    assert np.flatnonzero(fit.assignments.compute()[:, 3]).tolist() == [row]
+    held = fit.assignments.compute()
+    rarest = held.sum(axis=0).argmin()
+    assert fit.loadings[rarest, 0] == pytest.approx(code, abs=8)
+    assert np.flatnonzero(held[:, rarest]).tolist() == [row]
 
 
 def test_a_feature_with_no_row_in_the_sample_is_found(client):
@@ -179,7 +181,9 @@ def test_a_feature_with_no_row_in_the_sample_is_found(client):
     x[rows] += 4
     fit = thali.fit_features(da.from_array(x, (150, 20)), client=client, draws=40, **OPTIONS)
     assert fit.n_features == 4
-    np.testing.assert_array_equal(np.flatnonzero(fit.assignments.compute()[:, 3]), rows)
+    held = fit.assignments.compute()
+    np.testing.assert_array_equal(np.flatnonzero(held[:, held.sum(axis=0).argmin()]), rows)
+    assert "fitted by the plain model" in str(fit)
 
 
 def test_nothing_sent_to_the_workers_is_padded_for_the_drivers_processor(client, monkeypatch):
@@ -202,6 +206,8 @@ def test_nothing_sent_to_the_workers_is_padded_for_the_drivers_processor(client,
         ({"sampler": "collapsed"}, "sampler='collapsed' cannot"),
         ({"keep_assignments": True}, "keep_assignments cannot"),
         ({"noise_sd": pm.HalfNormal.dist()}, "for noise_sd cannot"),
+        ({"intensity": True}, "intensity cannot"),
+        ({"factors": 2}, "factors cannot"),
         ({"client": None}, "needs client="),
     ],
 )
