@@ -49,7 +49,7 @@ def intensity() -> None:
 
 
 def factors() -> None:
-    """Single chains on 500 x 20 with three factors and no feature: no feature, and three factors."""
+    """Single chains on 500 x 20 of three factors alone that show no feature; and three factors."""
     laws = {
         "normal": stats.norm,
         "exponential": stats.expon,

@@ -124,7 +124,7 @@ def fit_features(
         if parts[1] and noise_sd is None and not shards and are_components(rows):
             noise, loading_sd = "shared", "per-feature" if loading_sd is None else loading_sd
             remarks.append(_COMPONENTS)
-    options = (
+    options: tuple[Any, ...] = (
         offset,
         noise,
         alpha,
@@ -177,7 +177,7 @@ def fit_features(
     return deliver(with_room(run, max_features, DEFAULT_SLOTS), shards, sampling)
 
 
-def _require_room(sampling: Sampling, keep: bool, shape: tuple[int, int], slots: int) -> None:
+def _require_room(sampling: Sampling, keep: bool, shape: tuple[int, ...], slots: int) -> None:
     """Refuse draws that could not be stored. Half of the slots are taken to be in use."""
     length, width = shape
     every = 1 if keep else kept_every(sampling.draws, max(length, 1))

@@ -80,7 +80,7 @@ class Effects(NamedTuple):
         """
         overlaps, factors = self.factors @ self.loadings.T, self.factors
         explained = np.linalg.solve(np.eye(len(factors)) + factors @ factors.T, overlaps)
-        precision = np.vecdot(self.loadings, self.loadings) - np.vecdot(overlaps, explained, axis=0)
+        precision = np.vecdot(self.loadings, self.loadings) - np.vecdot(overlaps.T, explained.T)
         error = np.maximum(precision, 1e-12) ** -0.5
         two_state = error + np.hypot(error, self.intensity) < 1
         enough = self.frequency * rows >= min(_FEWEST_HOLDERS, rows / 5)

@@ -135,10 +135,9 @@ class RowModel(NamedTuple):
         total = logsumexp(logs, axis=1)
         shares, pick = np.exp(logs - total[:, None]), uniforms(~keys, 1)
         drawn = np.arange(rows), ..., np.sum(shares.cumsum(axis=1)[:, :-1] < pick, axis=1)
-        averages = (np.vecdot(each, shares[:, None]) for each in (held, scores))
-        return RowSums(
-            total - math.log(_PARTICLES), *averages, held[drawn], scores[drawn], weights[drawn]
-        )
+        probability, means = (np.vecdot(each, shares[:, None]) for each in (held, scores))
+        density = total - math.log(_PARTICLES)
+        return RowSums(density, probability, means, held[drawn], scores[drawn], weights[drawn])
 
     def _propose_weights(
         self, typical: np.ndarray, shapes: np.ndarray, chances: np.ndarray

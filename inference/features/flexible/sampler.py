@@ -87,7 +87,7 @@ class FlexibleSampler:
         (rows, slots), columns = self.state.z.shape, len(self.state.noise)
         self.tails, self.weights, self.log_scales = 0.0, np.ones(rows), np.zeros(columns)
         self.intensity = np.full(slots, self.prior.fixed_intensity)
-        self.strengths: dict[int, np.ndarray] = {}
+        self.strengths: dict[Any, np.ndarray] = {}
         self.factor_ratios, self.factor_loadings = np.empty(0), np.empty((0, columns))
         self.factor_scores, self.has_cells = np.empty((0, rows)), False
         self.blends = np.empty((0, 0))
@@ -292,7 +292,7 @@ class FlexibleSampler:
         if not death:  # an empty slot's loadings are integrated out
             state.loadings[k] = rng.normal(share * left, np.sqrt(share * noise)) / strength
         gain = self._blends([*others, k]).log_evidence - self._blends(others).log_evidence
-        numbers = len(others), np.count_nonzero(state.counts[others] == 1)
+        numbers = len(others), int(np.sum(state.counts[others] == 1))
         if not accept_single(self.plain.prior.numbers, k, death, numbers, gain, stream):
             return
         state.z[n, k] = state.counts[k] = not death

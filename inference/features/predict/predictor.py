@@ -152,10 +152,10 @@ class KeptDraw(NamedTuple):
         """
         factors = np.flatnonzero(self.factor_loadings.any(axis=1))
         places, rows = np.r_[order, len(self.counts) + factors], self.scores.shape[1]
+        loadings = np.r_[self.loadings[order], self.factor_loadings[factors]]
+        shares, intensity = self.counts[order] / (rows + 1), self.intensity[order]
         model = RowModel(
-            *(np.r_[self.loadings[order], self.factor_loadings[factors]], self.offset),
-            *(self.noise_sd, self.intensity[order], self.counts[order] / (rows + 1), self.tails),
-            added[0],
+            loadings, self.offset, self.noise_sd, intensity, shares, self.tails, added[0]
         )
         keys = keys + rng.integers(2**62)
         sums, own = model.integrate(cells, log_odds, keys), np.exp(log_weights[1:])
