@@ -20,6 +20,7 @@ from . import cuts
 from .moves.bookkeeping import rebuild
 from .moves.split_merge import merge_gains
 from .moves.weights import WeightModel
+from .points import Points
 from .sampler import MixtureSampler, Snapshot
 from .table import LaidOut
 
@@ -103,17 +104,18 @@ class _Search:
             block.begin_search(rng)
         self.labels = self.sampler.membership.labels[: table.total]
         self.score = -math.inf
-        some = np.arange(0, table.total, table.total // 2000 + 1)
-        self.ends = np.cumsum([block.coordinates(some[:1]).size for block in self.blocks])
-        low, high = np.quantile(self._rows(some), [0.05, 0.95], axis=0)
+        self.points = Points(self.blocks, table.total, rng)
+        low, high = np.quantile(self.points.of(self.points.some), [0.05, 0.95], axis=0)
         self.unit = np.where(high > low, high - low, 1.0)
         self.correlated = any(block.correlated for block in self.blocks)
-        self.entries = max(2 * self.sampler.costs.entries - len(self.unit), len(self.unit))
+        columns = sum(block.coordinates(np.zeros(1, int)).size for block in self.blocks)
+        self.entries = max(2 * self.sampler.costs.entries - columns, len(self.unit))
+        self.band = max(1.0, self.entries / columns)
         self._pace(clusters=1)
 
     def _pace(self, clusters: int) -> None:
         """Decide how hard to try, from a rough cost of a sweep."""
-        rows, band = len(self.labels), self.entries / len(self.unit)
+        rows, band = len(self.labels), self.band
         cost = (rows + 20 * band) * (self.entries + 50) * max(1, clusters / 10)
         # Where sweeps cost next to nothing, so does being thorough.
         self.thorough = cost + 1000 * self.sampler.costs.overhead < 150_000
@@ -170,7 +172,7 @@ class _Search:
     def _changes(self) -> Iterator[Callable[[], object]]:
         halve = partial(cuts.k_means, pieces=2)
         ways: list[tuple[Cut, Metric]] = [
-            (halve, self._by_scale),
+            (halve, self.points.by_scale),
             (cuts.densest_spot, self._whiten),
             (cuts.flattest_direction, self._whiten),
             (cuts.farthest_row, self._whiten),
@@ -188,20 +190,12 @@ class _Search:
             if self.thorough:
                 yield partial(self._recut, rank, cuts.flattest_direction)
 
-    def _rows(self, chosen: np.ndarray) -> np.ndarray:
-        return np.hstack([block.coordinates(chosen) for block in self.blocks])
-
     def _standardize(self, rows: np.ndarray) -> np.ndarray:
         return rows / self.unit
 
-    def _by_scale(self, rows: np.ndarray) -> np.ndarray:
-        """In the metric of the typical cluster."""
-        parts = zip(self.blocks, np.hsplit(rows, self.ends[:-1]), strict=True)
-        return np.hstack([block.by_scale(part) for block, part in parts])
-
     def _whiten(self, rows: np.ndarray) -> np.ndarray:
         """In the rows' own metric, shrunk a little towards the typical cluster's."""
-        rows = self._by_scale(rows)
+        rows = self.points.by_scale(rows)
         if not self.correlated:
             return rows / np.sqrt((np.vecdot(rows.T, rows.T) + 1) / len(rows))
         covariance = rows.T @ rows / len(rows)
@@ -215,7 +209,7 @@ class _Search:
             members = np.flatnonzero(self.labels == k)
             if len(members) < 3:
                 continue
-            rows = self._rows(members)
+            rows = self.points.of(members)
             pieces = cut(self.rng, metric(rows - rows.mean(axis=0)))
             added = pieces.max()
             if sampler.size + added <= self.room:
@@ -243,7 +237,9 @@ class _Search:
         order, counts = np.argsort(self.labels), np.bincount(self.labels)
         ranks = counts.cumsum() - counts * (np.arange(32)[:, None] + 0.5) / 32
         return (
-            self._rows(order[ranks.astype(int).ravel()]).reshape(32, len(counts), -1).mean(axis=0)
+            self.points.of(order[ranks.astype(int).ravel()])
+            .reshape(32, len(counts), -1)
+            .mean(axis=0)
         )
 
     def _gains(self) -> np.ndarray:
@@ -254,7 +250,7 @@ class _Search:
         size = self.sampler.size
         wanted = np.ones((size, size), bool)
         if size > 4 * _NEIGHBORS:
-            distances = squareform(pdist(self._by_scale(self._centers())))
+            distances = squareform(pdist(self.points.by_scale(self._centers())))
             wanted = distances <= np.partition(distances, _NEIGHBORS)[:, _NEIGHBORS, None]
         gains = np.where(np.tril(wanted | wanted.T, -1), 0.0, -np.inf)
         merge_gains(self.sampler.product, self.stream, self.law.discount, gains)

@@ -18,6 +18,7 @@ from .tallies import Tally
 from .wording import listed
 
 _FEWEST_ROWS = 3  # for equal cells to show that a column is constant
+_COMPARED_COLUMNS = 200  # or a wide table would cost its columns squared
 _COMPARED_ROWS = 5000  # which are enough to tell what share of some rows are copies
 
 
@@ -162,7 +163,13 @@ def _without_copies(
         return frequency
     rows = rows[:: len(rows) // _COMPARED_ROWS + 1]
     alike, _ = pd.factorize(
-        np.array([row.tobytes() for row in values[np.ix_(rows, compared)]], object)
+        np.array(
+            [
+                row.tobytes()
+                for row in values[np.ix_(rows, compared[:: len(compared) // _COMPARED_COLUMNS + 1])]
+            ],
+            object,
+        )
     )
     copies = np.bincount(alike, None if counts is None else counts[rows])
     if copies.max() < 2:

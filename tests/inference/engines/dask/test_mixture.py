@@ -51,6 +51,7 @@ def test_shards_give_the_posterior_of_the_number_of_clusters(client):
     assert_same_means(there, numbers(thali.fit_mixture(x, draws=3000, **options)))
 
 
+@pytest.mark.slow
 def test_shards_give_the_posterior_of_one_machine_with_gaps_and_heavy_tails(client):
     x = DATA.x + 0.5 * np.random.default_rng(0).standard_t(2, (600, 1))
     x[::7, 0] = np.nan
@@ -129,6 +130,7 @@ def test_rows_that_the_drivers_sample_lacks_get_their_own_clusters(client, compo
     assert np.diagonal(fit.covariances[:3], axis1=1, axis2=2).max() < 3
 
 
+@pytest.mark.slow
 def test_shards_give_the_posterior_of_one_machine_with_columns_of_every_kind(client):
     rng, group = np.random.default_rng(0), np.arange(400) % 3 == 0
     table = pd.DataFrame(
