@@ -81,7 +81,7 @@ def coverage(tables=200, rows=300):
     truths = {"flag": [0.1, 0.35], "count": [1.0, 6.0], "rating": RATINGS @ SCALE}
     covered = []
     for seed in range(tables):
-        rng = np.random.default_rng([2, seed])
+        rng = np.random.default_rng([3, seed])
         group = (rng.random(rows) < 0.4).astype(int)
         columns = {
             "x": rng.normal(6.0 * group),

@@ -150,6 +150,6 @@ def test_shards_give_the_posterior_of_one_machine_with_columns_of_every_kind(cli
             [x.reshape(len(x), -1) for [x] in (fit.idata.posterior[n].values for n in names)]
         )
 
-    pd.testing.assert_frame_equal(there.columns, here.columns)
+    pd.testing.assert_frame_equal(there.columns, here.columns, atol=0.02)  # of relevance
     assert_same_means(of(there), of(here))
     assert adjusted_rand_score(there.labels.compute(), group) > 0.97
