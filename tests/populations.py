@@ -1,4 +1,4 @@
-"""Single populations that are not Gaussian, and groups made of them. Each takes (rng, rows, columns)."""
+"""Single populations that are not Gaussian, as functions of (rng, rows, columns); and groups."""
 
 import numpy as np
 

@@ -41,7 +41,7 @@ def doubt_message(doubtful: Sequence[int], safe: Sequence[int], level: int | Non
     if level is not None:
         advice = f"They agree on the {level} clusters of fit.cut({level})."
     else:
-        advice = "They differ at every level of the tree: rely only on rows of low fit.uncertainty."
+        advice = "They differ at nearby levels of the tree too, so use only the safe ones."
     return f"The chains disagree about {_listed(doubtful)}; {rest}. {advice}"
 
 

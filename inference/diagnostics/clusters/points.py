@@ -52,6 +52,8 @@ def sample_points(
             named.append(np.unique(x, return_inverse=True)[1])
         else:
             ordered.append(_as_numbers(column, x, table.center[j], table.unit[j], pieces, rng))
+        if column.spike is not None and not column.coded:
+            named.append(x == column.spike)
     spread, middles = np.reshape(ordered, (-1, 2, len(rows))).transpose(1, 2, 0)
     numbers, middles = _narrowed(spread, middles, pieces)
     levels = np.reshape(named, (-1, len(rows))).T.astype(int)
@@ -87,15 +89,21 @@ def _believed_counts(table: Table) -> np.ndarray:
     values = table.values[:, table.modelled[:_MOST_TELLING]]
     counts = np.ones(len(values), int) if table.counts is None else table.counts
     counts = counts * ~np.isnan(table.values)[:, table.modelled].all(axis=1)
-    steps = [x.step for x in table.schema if x.kind == "continuous"]
-    if not steps:
+    measured = [j for j in table.modelled[:_MOST_TELLING] if table.schema[j].kind == "continuous"]
+    if not measured:
         return counts
+    steps, unmeasured = [table.schema[j].step for j in measured], np.ones(len(counts), bool)
+    for j in measured:
+        x, column = table.values[:, j], table.schema[j]
+        unmeasured &= (
+            np.isnan(x) | (x == column.spike) | (x == column.floor) | (x == column.ceiling)
+        )
     bits = np.ascontiguousarray(np.nan_to_num(values + 0.0, nan=np.pi)).view(np.uint64)
     odd = np.random.default_rng(0).integers(2**63, size=bits.shape[1], dtype=np.uint64) * 2 + 1
     _, first, same = np.unique((bits ^ (bits >> 29)) @ odd, return_index=True, return_inverse=True)
     repeats, believed = np.bincount(same, counts).astype(int), np.zeros_like(counts)
     most = 3 * np.quantile(repeats[repeats > 0], 0.9, method="higher") if all(steps) else 1
-    believed[first] = np.minimum(repeats, most)
+    believed[first] = np.where(unmeasured[first], repeats, np.minimum(repeats, most))
     return believed
 
 
@@ -113,14 +121,22 @@ def _as_numbers(
         return np.searchsorted(column.support, column.observe(x)) + spread
     if column.kind == "count":
         return np.sqrt(column.to_counts(x) + spread)
-    if column.spike is not None:  # it says nothing of the measurement, so a like row lends one
-        spiked = x == column.spike
-        x = np.where(spiked, center, x)
+    if (spiked := x == column.spike).any():  # it tells nothing of the measurement: others lend one
+        x = np.where(spiked, rng.choice(x[~spiked], len(x)) if not spiked.all() else center, x)
         for piece in np.unique(pieces[spiked]):
             own = pieces == piece
             if len(lenders := x[own & ~spiked]):
                 x[own & spiked] = rng.choice(lenders, np.sum(own & spiked))
-    return (x - center + (column.step or 1e-12 * unit) * (spread - 0.5)) / unit
+    result = x + (column.step or 1e-12 * unit) * (spread - 0.5)
+    for limit in (column.floor, column.ceiling):
+        # A pile would leave a valley beside it, so it becomes the mirror image of its neighbours.
+        if (piled := x == limit).any() and not piled.all():
+            offsets = result[0, ~piled] - limit
+            nearest = offsets[np.argsort(np.abs(offsets))[: piled.sum()]]
+            result[0, piled] = limit - rng.choice(nearest, piled.sum()) * (
+                0.9 + spread[0, piled] / 5
+            )
+    return (result - center) / unit
 
 
 def _residuals(x: np.ndarray, pieces: np.ndarray) -> np.ndarray:
