@@ -41,7 +41,7 @@ def test_a_given_number_gives_that_many_classes():
 
 
 def test_a_headline_explains_draws_that_hold_more_than_its_clusters():
-    found = fit(overlapping(), draws=400)
+    found = fit(overlapping(), draws=400, merge=False)
     assert found.n_clusters < found.n_clusters_posterior.idxmax()
     assert "Posterior of the number" not in found.summary().headline
     assert "overlap others too much" in found.summary().headline

@@ -31,6 +31,7 @@ class Points(NamedTuple):
     levels: np.ndarray  # (point, column): the codes of those that have none
     whitened: np.ndarray  # `numbers`, in the metric of the typical piece
     neighbors: np.ndarray  # (point, neighbour)
+    rated: bool  # whether `numbers` are all ratings, whose ends pile up
 
     def evenly(self, chosen: np.ndarray) -> np.ndarray:
         """Those of the points `chosen` (a mask) that are a simple random sample of their rows."""
@@ -63,7 +64,8 @@ def sample_points(
     # The last column breaks ties between equal rows at random.
     space = np.hstack([middles @ metric, *flags, 1e-3 * rng.random((len(rows), 1))])
     lots = rng.random(len(rows))
-    return Points(rows, weights, lots, numbers, levels, numbers @ metric, _nearest(space))
+    rated = all(table.schema[j].kind in ("category", "ordinal") for j in table.modelled)
+    return Points(rows, weights, lots, numbers, levels, numbers @ metric, _nearest(space), rated)
 
 
 def _sample(
@@ -84,7 +86,8 @@ def _sample(
 def _believed_counts(table: Table) -> np.ndarray:
     """How often each row counts: never if it is empty, and once if it repeats a measurement.
 
-    Rounded measurements do tie, so there only a repeat far beyond the usual is cut down.
+    Rounded measurements do tie, so there only a repeat far beyond the usual is cut down. Zeros,
+    spikes and limits are no measurements.
     """
     values = table.values[:, table.modelled[:_MOST_TELLING]]
     counts = np.ones(len(values), int) if table.counts is None else table.counts
@@ -95,9 +98,10 @@ def _believed_counts(table: Table) -> np.ndarray:
     steps, unmeasured = [table.schema[j].step for j in measured], np.ones(len(counts), bool)
     for j in measured:
         x, column = table.values[:, j], table.schema[j]
-        unmeasured &= (
-            np.isnan(x) | (x == column.spike) | (x == column.floor) | (x == column.ceiling)
-        )
+        piles = [
+            each for each in (0, column.spike, column.floor, column.ceiling) if each is not None
+        ]
+        unmeasured &= np.isnan(x) | np.isin(x, piles)
     bits = np.ascontiguousarray(np.nan_to_num(values + 0.0, nan=np.pi)).view(np.uint64)
     odd = np.random.default_rng(0).integers(2**63, size=bits.shape[1], dtype=np.uint64) * 2 + 1
     _, first, same = np.unique((bits ^ (bits >> 29)) @ odd, return_index=True, return_inverse=True)

@@ -94,7 +94,8 @@ class Rule:
             return shape == "two"
         if borders.has_valley(places, side, _VALLEY):
             return True
-        if (firm or contact <= _CONTACT) and borders.are_two_bells(places, side):
+        believed = (firm or contact <= _CONTACT) and not points.rated
+        if believed and borders.are_two_bells(places, side):
             return True
         rings = (borders.log_radii(points.whitened[even], each) for each in (side, ~side))
         return any(borders.has_valley(radii, side, _RING_VALLEY) for radii in rings)

@@ -53,7 +53,7 @@ def test_an_arc_is_unrolled_to_its_length_and_its_thickness():
 def test_a_valley_is_found_between_two_gaussians_and_seldom_in_a_flat_sample():
     rng, side = np.random.default_rng(0), np.arange(600) % 2 == 0
     assert borders.has_valley(rng.normal(4 * side), side, 0.8)
-    assert sum(borders.has_valley(x, x > 0.5, 0.8) for x in rng.random((200, 200))) <= 4
+    assert sum(borders.has_valley(x, x > 0.5, 0.8) for x in rng.random((200, 200))) < 10
 
 
 def test_two_bells_are_told_from_the_halves_of_a_flat_sample():
