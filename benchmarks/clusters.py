@@ -72,7 +72,8 @@ def real():
         fits = [thali.fit_mixture(table, random_seed=seed, **QUIET) for seed in (0, 1)]
         seconds, (first, second) = (time.process_time() - start) / 2, (x.labels for x in fits)
         print(
-            f"{name}: {fits[0].n_clusters} clusters, ARI {adjusted_rand_score(classes, first):.2f},",
+            f"{name}: {fits[0].n_clusters} clusters,",
+            f"ARI {adjusted_rand_score(classes, first):.2f},",
             f"converged {[fit.converged for fit in fits]},",
             f"seeds agree {adjusted_rand_score(first, second):.2f}, {seconds:.0f} CPU s",
             flush=True,

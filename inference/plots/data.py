@@ -150,7 +150,9 @@ def _edges(values: np.ndarray, size: float, unit: float, column: Column) -> np.n
         even = distinct[0] + width * np.arange(np.ceil(span / width) + 2)
         counts = np.unique(np.r_[column.to_counts(even), column.to_counts(distinct[-1]) + 1])
         below = np.where(
-            counts > 0, column.from_counts(np.maximum(counts - 1, 0)), -column.from_counts(1)
+            counts > 0,
+            column.from_counts(np.maximum(counts - 1, 0)),
+            -column.from_counts(np.ones(1)),
         )
         return (below + column.from_counts(counts)) / 2
     # A few values off the grid, or that differ in their last digit, must not hide its step.

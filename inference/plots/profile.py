@@ -53,7 +53,7 @@ def profiles(
     names = [table.columns[j] for j in np.unique(measures.columns[shown])]
     figures = fit.profiles(names, prob).to_numpy().reshape(count, -1, 3)
     lines = Measures.of(table, rows[:1], table.positions(names)).lines()
-    places = [lines.index((measures.columns[m], measures.statistic(m))) for m in shown]
+    places = [lines.index((measures.columns[m], measures.statistic(m))) for m in shown.tolist()]
     origins, units = (centers + measures.origins)[shown], np.sqrt(variances[shown])
     middle, lower, upper = (figures[:, places].transpose(2, 0, 1) - origins) / units
 

@@ -1,5 +1,7 @@
 """The tree of a mixture's clusters."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -62,7 +64,11 @@ def tree(fit: MixtureFit, *, max_clusters: int | None = None, ax: Axes | None = 
         ax.plot(
             ends, [y, y], color=style.GREY, linewidth=1.2, ls="-" if fork.support > 0.5 else ":"
         )
-        look = {"fontsize": "x-small", "color": style.INK, "path_effects": style.HALO}
+        look: dict[str, Any] = {
+            "fontsize": "x-small",
+            "color": style.INK,
+            "path_effects": style.HALO,
+        }
         ax.annotate(
             f"{fork.support:.0%}", (np.mean(ends), y), (3, 2), textcoords="offset points", **look
         )

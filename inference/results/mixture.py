@@ -309,7 +309,7 @@ class MixtureFit(Fit, MixturePredictive):
         rng, (chains, kept) = np.random.default_rng(0), self.draws.sizes.shape
         if not self._merged:
             return draw_partitions(table, self._densities, self.draws.spread(wanted), rng)
-        if self.n_clusters != (levels := self.levels).count:
+        if self.n_clusters != (levels := self.levels).number:
             return self._linked_partitions(table, wanted)
         turns = np.arange(max(1, wanted // chains)) % len(levels.judged)
         chosen = np.arange(chains)[:, None] * kept + levels.judged[turns]
@@ -374,8 +374,8 @@ class MixtureFit(Fit, MixturePredictive):
             return f"{found} The number was given{rest}."
         likely = self.n_clusters_posterior.nlargest(4)
         chances = ", ".join(f"{k} ({p:.0%})" for k, p in likely[likely >= 0.005].items())
-        if self._merged and self.n_clusters != self.levels.count:
-            return f"{found} They are a cut of the tree, whose own level has {self.levels.count}."
+        if self._merged and self.n_clusters != self.levels.number:
+            return f"{found} They are a cut of the tree, whose own level has {self.levels.number}."
         if self._merged or likely.index[0] == self.n_clusters:
             return f"{found} Posterior of the number: {chances}."
         if likely.index[0] < self.n_clusters:

@@ -57,7 +57,7 @@ def make_groups(
     if merge and not fixed and _has_shape(table):
         some = Densities.of(families, thinned, table.values)
         levels = Levels.grow(table, thinned, some, labels, kept, loss, rng)
-        owners, count = levels.owners(levels.count), levels.count
+        owners, count = levels.owners(levels.number), levels.number
         links, kept = (each._replace(clusters=owners[each.clusters]) for each in (links, kept))
         labels, tree = owners[labels], {"tree": levels.as_group()}
         numbers = levels.numbers(chosen.shape[1], draws.sizes.shape[1])

@@ -143,7 +143,8 @@ def lines(
     effects *= measures.needed(both_of_two=True)
 
     def phrases(cluster: int) -> Iterator[str]:
-        own, told = effects[cluster], set()
+        own = effects[cluster]
+        told: set[int] = set()
         for m in np.argsort(-np.abs(own), kind="stable"):
             j, level = measures.columns[m], measures.levels[m]
             if abs(own[m]) < _NOTABLE or len(told) == _WORDS:

@@ -36,7 +36,7 @@ class Levels(NamedTuple):
     """A tree, and what ties its pieces to a fit."""
 
     tree: ClusterTree
-    count: int  # of the clusters at the tree's own level
+    number: int  # of the clusters at the tree's own level
     judged: np.ndarray  # where its draws are, in each chain of the kept ones
     labels: np.ndarray  # (row,): each one's piece
     links: np.ndarray  # (link,): the piece of each of the kept draws' links
@@ -72,7 +72,7 @@ class Levels(NamedTuple):
         variables["row_piece"] = ("row",), self.labels.astype(np.int32)
         variables["link_piece"] = ("link",), self.links.astype(np.int32)
         variables["piece_rows"] = ("piece",), self.sizes
-        return xr.Dataset(variables, attrs={"count": self.count})
+        return xr.Dataset(variables, attrs={"count": self.number})
 
     @property
     def most(self) -> int:

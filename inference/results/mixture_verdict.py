@@ -54,7 +54,7 @@ def judge_clusters(idata: Any, table: Table, levels: Levels, sizes: np.ndarray) 
     def in_doubt(number: int) -> np.ndarray:
         owners = levels.owners(number)
         # At its own level each draw has its own clusters. Any other is imposed on its components.
-        draws = tree.clusters if number == levels.count else owners[tree.pieces]
+        draws = tree.clusters if number == levels.number else owners[tree.pieces]
         discord = agreement.discord(owners[levels.labels[tree.rows]], draws, tree.weights, number)
         return (discord > agreement.DOUBT) & _large(np.bincount(owners, levels.sizes))
 

@@ -80,7 +80,8 @@ def test_crescents_are_followed_round():
 
 def test_gaussians_that_overlap_stay_apart():
     x = workload("blobs-small").x
-    assert (found := fit(x)).n_clusters == 4
+    found = fit(x)
+    assert found.n_clusters == 4
     assert_array_equal(found.labels, fit(x, merge=False).labels)
 
 
@@ -105,7 +106,7 @@ def test_every_answer_describes_the_clusters(three):
     assert three.predict_proba().shape == (900, 3)
     assert np.mean(three.predict() == own) > 0.99
     assert three.uncertainty.mean() < 0.02
-    assert_allclose(three.weights, 1 / 3, atol=0.02)
+    assert_allclose(three.weights, np.bincount(own) / 900, atol=0.02)
     assert_allclose(three.means, FRAME.groupby(own).mean(), atol=0.1)
     assert_allclose(three.covariances[:, 0, 0], FRAME.groupby(own)["a"].var(), rtol=0.3)
     assert np.mean(np.abs(three.co_clustering(FRAME[:90]) - (own[:90, None] == own[:90]))) < 0.02

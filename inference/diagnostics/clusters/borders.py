@@ -9,9 +9,10 @@ _WINDOWS = (0.125, 0.25, 0.5)  # widths, as shares of the distance between the g
 _VALLEY_ERRORS = 3.0  # standard errors: the best of many windows reaches 2 by chance
 _BELLS_APART = 1.4  # separation: the halves of one Gaussian have 1.3, and skewed pieces about 1
 _BELLS_NATS = 2.0  # by which two bells must beat one flat or leaning hump
+_GULF_SPREADS = 1.5  # times their sum; a tail's last few points are seldom both far and close
 _TIGHT_REACH = 10.0  # radii of a tight group, within which other rows must be scarce
 _TAIL = 30  # points, whose distances give the weight of a cluster's tail
-_MOST_STRAYS = 20  # points: more would have been each other's neighbours, and so apart already
+MOST_STRAYS = 20  # points: more would have been each other's neighbours, and so apart already
 _FAR_NATS = 7.0  # a gap that one tail in a thousand would have
 
 
@@ -33,6 +34,13 @@ def separation(places: np.ndarray, side: np.ndarray) -> float:
     """The distance between the sides' means over the sum of their spreads."""
     one, other = places[side], places[~side]
     return float(abs(one.mean() - other.mean()) / (one.std() + other.std() + 1e-300))
+
+
+def has_gulf(places: np.ndarray, side: np.ndarray) -> bool:
+    """Whether an empty stretch parts the sides, which is wide for their spreads."""
+    one, other = places[side], places[~side]
+    empty = max(one.min() - other.max(), other.min() - one.max())
+    return bool(empty > _GULF_SPREADS * (one.std() + other.std()))
 
 
 def has_valley(places: np.ndarray, side: np.ndarray, depth: float) -> bool:
@@ -92,7 +100,7 @@ def beyond_the_tail(points: np.ndarray, weights: np.ndarray, body: np.ndarray) -
     ranks = weights[order].cumsum()[:-1] / weights[order][1:]
     spacings = -ranks * np.diff(radii[order])  # each is exponential, with mean 1/α
     result, span = np.zeros(len(radii), bool), min(_TAIL, len(radii) // 3)
-    for outside in range(1, min(_MOST_STRAYS, span) + 1):
+    for outside in range(1, min(MOST_STRAYS, span) + 1):
         strays = order[:outside]
         surprise = spacings[outside - 1] / (spacings[outside : outside + span].mean() + 1e-300)
         if outside > 2:  # a tail would also scatter them

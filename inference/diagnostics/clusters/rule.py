@@ -72,7 +72,7 @@ class Rule:
         result[large] = reassigned(edges[np.ix_(large, large)], result[large], _CONTACT)
         for small in np.flatnonzero((sizes > 0) & (sizes < FEW)):
             result[small] = np.bincount(result[large], edges[small, large]).argmax()
-        return self._without_strays(labels, sizes, result)
+        return self._without_strays(labels, sizes, firm, result)
 
     def _apart(self, split: Split) -> bool:
         """Whether there is a border between its two sides."""
@@ -148,15 +148,24 @@ class Rule:
         return "curved" if least < 1 else "two", least
 
     def _without_strays(
-        self, labels: np.ndarray, sizes: np.ndarray, clusters: np.ndarray
+        self, labels: np.ndarray, sizes: np.ndarray, firm: np.ndarray, clusters: np.ndarray
     ) -> np.ndarray:
-        """Make a cluster of each component that lies beyond the tail of the one that it is in."""
+        """Make a cluster of each small component that lies far from the rest of its own.
+
+        Contact cannot tell, as it has too few points to be each other's neighbours.
+        """
         points, result = self.points, clusters.copy()
+        small = firm & (sizes > 2) & (sizes <= borders.MOST_STRAYS)
         for cluster in np.flatnonzero(np.bincount(clusters[sizes > 0]) > 1):
             inside = clusters[labels] == cluster
             own, body = labels[inside], sizes[labels[inside]] >= FEW
             far = borders.beyond_the_tail(points.whitened[inside], points.weights[inside], body)
-            for stray in np.flatnonzero(2 * np.bincount(own, far, len(sizes)) > sizes):
+            strays, rest = 2 * np.bincount(own, far, len(sizes)) > sizes, body & ~small[own]
+            for each in np.unique(own[small[own]]) if rest.any() and points.numbers.size else ():
+                near = rest | (own == each)
+                places = borders.discriminant(points.numbers[inside][near], rest[near])
+                strays[each] |= borders.has_gulf(places, rest[near])
+            for stray in np.flatnonzero(strays):
                 result[stray] = result.max() + 1
         return result
 

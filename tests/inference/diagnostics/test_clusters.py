@@ -112,3 +112,9 @@ def test_only_the_clusters_that_a_chain_joins_are_in_doubt():
     draws[:3], draws[3] = labels, np.minimum(labels, 1)
     found = agreement.discord(labels, draws, np.ones(90), 3)
     assert_array_equal(found > agreement.DOUBT, [False, True, True])
+
+
+def test_a_few_close_points_across_an_empty_stretch_have_a_gulf_and_scattered_ones_have_none():
+    body, side = np.random.default_rng(0).normal(size=70), np.arange(73) < 70
+    assert borders.has_gulf(np.r_[body, 5.5, 5.7, 6.2], side)
+    assert not borders.has_gulf(np.r_[body, 4.0, 6.0, 9.0], side)
