@@ -1,11 +1,13 @@
 """From a table to a mixture fit, in one call."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ..models.families.base import Family
-from ..models.families.gaussian.priors import ComponentPrior
+from ..models.families.gaussian.priors import ComponentPrior, as_prior
+from ..models.families.measurements import Measurements
 from ..models.mixture.builder import choose_weights, mixture_spec, with_weights
 from ..models.mixture.spec import MixtureSpec
 from ..models.mixture.weights import WeightPrior
@@ -18,6 +20,7 @@ from .engines.dask.mixture import ShardedMixtureChain
 from .engines.fitting import deliver, open_table, with_room
 from .engines.local import run_chains
 from .engines.options import Sampling
+from .engines.phases import phase
 from .mixture.chain import MixtureChain, MixtureOptions, thinning
 from .results.mixture import MixtureFit
 from .results.mixture_groups import make_groups, notes_on
@@ -30,7 +33,7 @@ def fit_mixture(
     components: int | None = None,
     *,
     weights: str | WeightPrior | None = None,
-    covariance: str = "full",
+    covariance: str = "auto",
     family: str = "normal",
     prior: str | ComponentPrior = "conjugate",
     columns: Mapping[Any, str | Family] | None = None,
@@ -90,10 +93,11 @@ def fit_mixture(
     sampling, loss = Sampling(draws, tune, chains, *where, target_accept), Loss(loss).value
     merge = yes_or_no("merge", merge)
     weight_prior, slots = choose_weights(components, weights, max_components)
+    options = Measurements(family, covariance, as_prior(prior))
     rows, shards, sampling = open_table(table, sampling, counts, columns, resolution)
     sampling, threads = sampling.share_cores(rows.values.size)
-    options = {"family": family, "covariance": covariance, "prior": prior}
-    single = mixture_spec(rows, columns, options)
+    with phase("Choosing the model", progressbar):
+        single = mixture_spec(rows, columns, replace(options, sharded=shards is not None))
     thinning(single, 1, chains, draws)  # which refuses at once what cannot be stored
 
     def run(most: int, may_grow: bool) -> tuple[MixtureSpec, Any, Any]:
@@ -117,9 +121,10 @@ def fit_mixture(
 
     def assemble() -> MixtureFit:
         drawn = Draws.gather(kept)
+        kept.clear()  # or the draws would be held twice
         if not spec.infinite:
             drawn.whole["n_components"] = drawn.sizes
         groups = make_groups(rows, spec.families, drawn, not spec.varies, loss, random_seed, merge)
         return MixtureFit.from_groups(rows, groups, [*notes, *notes_on(drawn)], spec)
 
-    return deliver(assemble, shards)
+    return deliver(assemble, shards, sampling)

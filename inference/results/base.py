@@ -18,6 +18,7 @@ from ...models.data.table import Table
 from ...models.spec import Spec
 from ..diagnostics.convergence import Convergence
 from ..diagnostics.loo import leave_one_out
+from ..diagnostics.relevance import relevance
 from . import storage
 from .export import export
 from .notes import Note, remarks_on
@@ -133,8 +134,15 @@ class Fit(Predictive):
 
     @property
     def columns(self) -> pd.DataFrame:
-        """How each column was read: its `kind`, and a `note` on what was decided."""
-        return self.table.describe()
+        """How each column was read: its `kind`, a `note` on what was decided, and its `relevance`.
+
+        That is the share of its variance that the clusters or features explain, beyond chance.
+        """
+        return self.table.describe().assign(relevance=self._relevance)
+
+    @cached_property
+    def _relevance(self) -> np.ndarray:
+        return relevance(self.table, self._found)
 
     @property
     def notes(self) -> tuple[Note, ...]:
@@ -173,7 +181,7 @@ class Fit(Predictive):
         A whole row is left out at a time, with its label or features integrated out.
         """
         blocks = (block for _, block in self._log_likelihood_blocks())
-        return leave_one_out(blocks, len(self.table.values), self.table.counts)
+        return leave_one_out(blocks, len(self.table.values), self.table.counts, self._shares_many)
 
     def to_arviz(
         self,
@@ -230,9 +238,19 @@ class Fit(Predictive):
         for which in np.array_split(rows, -(-len(rows) // 4096)):
             yield which, self._log_likelihood(which)
 
+    @property
+    def _shares_many(self) -> bool:
+        """Whether every row bears on a great many parameters."""
+        return False
+
     def _whole_rows(self, values: np.ndarray) -> np.ndarray:
         """The table's columns, from those that the model observes."""
         return self.table.restore(values)
+
+    @property
+    @abstractmethod
+    def _found(self) -> np.ndarray:
+        """Each row's cluster; or (row, feature), which features it holds."""
 
     @abstractmethod
     def _headline(self) -> str: ...

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from ...models.data.table import Table
-from ...models.families.base import Family
+from ...models.families.base import Family, Pooled
 from ...models.memory import require_memory
 from ...models.options import interval_levels, whole_number, yes_or_no
 from ..diagnostics import partitions
@@ -109,6 +109,11 @@ class MixtureFit(Fit, MixturePredictive):
         return self.table.per_row(self._uncertainty.copy(), "uncertainty")
 
     @property
+    def structure(self) -> str | None:
+        """The measured columns' `covariance`, as given or as chosen; None if there are none."""
+        return next((each.structure for each in self.families if each.structure), None)
+
+    @property
     def weights(self) -> np.ndarray:
         """The clusters' posterior mean weights."""
         return self._idata["posterior"]["weights"].values.mean(axis=(0, 1))
@@ -130,19 +135,27 @@ class MixtureFit(Fit, MixturePredictive):
 
         For Student-t components these are the scale matrices.
         """
-        count, columns = len(self.weights), len(self.table.columns)
-        require_memory(8 * count * columns**2, "The full matrices", "Read idata.posterior.")
-        result = np.zeros((count, columns, columns))
-        for family in self.families:
-            place = np.ix_(range(count), family.columns, family.columns)
-            own = family.covariances(self._idata["posterior"])
-            result[place] = np.where(result[place] == 0, own, result[place])
+        result = self.covariances_of(np.arange(len(self.table.columns)))
         for j, column in enumerate(self.table.schema):
             if column.kind == "ignore":
                 unknown = 0.0 if column.terms or len(column.support) == 1 else np.nan
                 result[:, j] = sum(weight * result[:, k] for k, weight in column.terms)
                 result[..., j] = sum(weight * result[..., k] for k, weight in column.terms)
                 result[:, j, j] += unknown
+        return result
+
+    def covariances_of(self, positions: np.ndarray) -> np.ndarray:
+        """The same, among the columns at some positions. One that is left out has zeros."""
+        count, stored = len(self.weights), self._idata["components"]
+        require_memory(16 * count * len(positions) ** 2, "The full matrices", "Use covariances_of.")
+        pooling = groups.pool(self.draws, groups.stored_links(stored), count)
+        clusters = Pooled(self._idata["posterior"], self.draws.parts, pooling)
+        result = np.zeros((count, len(positions), len(positions)))
+        for family in self.families:
+            if len(places := np.flatnonzero(np.isin(positions, family.columns))):
+                own = family.covariances(family.places(positions[places]), clusters)
+                at = np.ix_(range(count), places, places)
+                result[at] = np.where(result[at] == 0, own, result[at])
         return result
 
     def predict_proba(self, rows: Any = None) -> Any:
@@ -236,7 +249,13 @@ class MixtureFit(Fit, MixturePredictive):
 
     def summary(self) -> Summary:
         """What was found, a line of words on each cluster, and what is wrong, if anything is."""
-        return replace(super().summary(), lines=self._lines)
+        plain = super().summary()
+        told = [
+            f"Covariance: {x.structure} ({x.meaning})."
+            for x in self.families
+            if x.structure and len(x.columns) > 1
+        ]
+        return replace(plain, lines=self._lines, remarks=(*plain.remarks, *told))
 
     def partition(self, loss: str = "vi") -> Any:
         """The labels of least expected loss, "vi" or "binder", numbered by their own sizes.
@@ -270,6 +289,14 @@ class MixtureFit(Fit, MixturePredictive):
     @property
     def _labels(self) -> np.ndarray:
         return self._idata["point_estimate"]["labels"].values
+
+    @property
+    def _shares_many(self) -> bool:
+        return any(family.shared for family in self.families)
+
+    @property
+    def _found(self) -> np.ndarray:
+        return self._labels
 
     @property
     def _sizes(self) -> np.ndarray:
