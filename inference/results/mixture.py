@@ -149,7 +149,7 @@ class MixtureFit(Fit, MixturePredictive):
         count, stored = len(self.weights), self._idata["components"]
         require_memory(16 * count * len(positions) ** 2, "The full matrices", "Use covariances_of.")
         pooling = groups.pool(self.draws, groups.stored_links(stored), count)
-        clusters = Pooled(self._idata["posterior"], self.draws.parts, pooling)
+        clusters = Pooled(self._idata["posterior"], self.draws.parts, pooling, self._merged)
         result = np.zeros((count, len(positions), len(positions)))
         for family in self.families:
             if len(places := np.flatnonzero(np.isin(positions, family.columns))):

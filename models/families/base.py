@@ -23,6 +23,7 @@ class Pooled(NamedTuple):
     posterior: Any
     parts: Arrays
     pooling: sparse.csr_array
+    merged: bool = False  # whether a cluster may hold several components
 
 
 @dataclass(frozen=True, kw_only=True)

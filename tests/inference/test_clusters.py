@@ -122,6 +122,23 @@ def test_merging_changes_no_density(three):
     assert adjusted_rand_score(plain.cut(3).labels, three.labels) == 1
 
 
+def test_a_merged_cluster_has_its_own_spread_where_components_share_theirs():
+    found = fit(FRAME, covariance="shared").cut(2)
+    assert_allclose(
+        found.covariances, FRAME.groupby(found.labels).cov().values.reshape(2, 2, 2), 0.1, 0.1
+    )
+
+
+def test_a_wide_tables_clusters_are_cut_and_profiled():
+    groups = np.arange(90) % 3
+    x = np.random.default_rng(0).normal(size=(90, 300))
+    x[:, :20] += np.array([0, 4, 20])[groups, None]
+    found = fit(x, covariance="shared-diagonal")
+    assert adjusted_rand_score(found.labels, groups) == 1
+    assert adjusted_rand_score(found.cut(2).labels, groups == 2) == 1
+    assert found.cut(2).profiles(0).loc[(1, 0, "mean"), "estimate"] == pytest.approx(20, abs=0.6)
+
+
 def test_cuts_are_nested_and_add_up(three):
     assert three.cut(3) is three
     finer = three

@@ -15,6 +15,8 @@ from .linkage import agglomerate, edges_between, sides_of
 from .points import sample_points
 from .rule import Rule
 
+_TORN = 0.25  # of the draws
+_LARGE = 0.25  # of its cluster's rows
 _FIRM = 0.65  # Jaccard's index of a component with its like; overlap alone costs up to 0.3
 
 
@@ -68,7 +70,8 @@ def grow_tree(
     # For each draw, the share of each piece's points that is in each of its clusters.
     tallies = np.array([_crossed(own, each, count, groups.max() + 1) for each in clusters])
     sizes = np.maximum(np.bincount(own, points.weights, count).round().astype(int), 1)
-    estimate = estimate_partition(tallies.argmax(axis=2), loss, counts=sizes)
+    joined = tallies.argmax(axis=2)
+    estimate = _without_torn(estimate_partition(joined, loss, counts=sizes), joined, sizes)
     merges = agglomerate(edges_between(points, own, count), estimate)
     pairs = np.array([merge[:2] for merge in merges], int).reshape(-1, 2)
     usual = np.einsum("msp,dpc->dmsc", sides_of(pairs), tallies, optimize=True).argmax(axis=-1)
@@ -79,6 +82,21 @@ def grow_tree(
     order = _weakest_first(pairs, support + 2 * (estimate[pairs[:, 0]] != estimate[pairs[:, 1]]))
     pairs, support = pairs[order], support[order]
     return ClusterTree(pairs, support, points.rows, points.weights, *small), int(estimate.max()) + 1
+
+
+def _without_torn(estimate: np.ndarray, draws: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Make a cluster of each large piece that the draws often give to another cluster instead.
+
+    Its place would otherwise turn on the seed, and with it much of two clusters.
+    """
+    order, result = np.argsort(-sizes, kind="stable"), estimate.copy()
+    cores = order[np.unique(estimate[order], return_index=True)[1]]
+    together = draws[:, :, None] == draws[:, None, cores]
+    elsewhere = together & ~together[:, np.arange(len(sizes)), estimate][..., None]
+    large = sizes > _LARGE * np.bincount(estimate, sizes)[estimate]
+    torn = np.flatnonzero(large & (elsewhere.mean(axis=0).max(axis=1) > _TORN))
+    result[torn] = len(cores) + np.arange(len(torn))
+    return result
 
 
 def _weakest_first(pairs: np.ndarray, strengths: np.ndarray) -> np.ndarray:

@@ -232,7 +232,15 @@ class Gaussian(Family):
         else:
             variances = mean[:, None] if self.covariance.spherical else mean[..., kept]
             mean = variances[..., None] * np.eye(len(kept))
-        return np.broadcast_to(mean, (clusters.posterior.sizes["cluster"], len(kept), len(kept)))
+        count = clusters.posterior.sizes["cluster"]
+        if self.covariance.shared and clusters.merged:  # add the spread of its components' means
+            means, shares = self.own(clusters.parts)["means"][:, kept], clusters.pooling.tocoo()
+            offsets = means[shares.col] - (clusters.pooling @ means)[shares.row]
+            offsets *= np.sqrt(shares.data * count / shares.shape[0])[:, None]
+            mean = mean + [
+                x.T @ x for x in (offsets[shares.row % count == k] for k in range(count))
+            ]
+        return np.broadcast_to(mean, (count, len(kept), len(kept)))
 
 
 def _marginal(algebra: StructuredRV, residuals: Any, seen: Any, factors: Any) -> tuple[Any, Any]:
