@@ -18,8 +18,9 @@ FEW = 5  # points: a component with fewer has no shape, and joins its neighbours
 _CONTACT = 0.4  # more than this, and two groups are parts of something larger
 _MOST_CONTACT = 0.65  # with less, or between firm components, a valley still parts them
 _GULF = 3.0  # a separation that no two parts of one shape have
-_RARE_GULF = 2.25  # the same for a rare group; the end of a flat population has 1.73
-_GAIN = 0.08  # nats a point, for each nat that it takes to say which side a point is on
+_RARE_GULF = 2.25  # the same for a rare group, which may be the end of a flat one
+_WIDE = 1.8  # a separation just beyond that of the halves of a flat population
+_GAIN = 0.04  # nats a point, for each nat that it takes to say which side a point is on
 _LEAST_GAIN = 10.0  # nats in all
 _VALLEY = 0.8  # of the lower peak
 _RING_VALLEY = 0.35  # in the distance from a centre, where a sharp edge alone halves the density
@@ -87,14 +88,14 @@ class Rule:
         if not measured:
             return self._shape(split, even) == "two"
         places = borders.discriminant(points.numbers[even], side)
-        if borders.separation(places, side) > _GULF:
+        if (apart := borders.separation(places, side)) > _GULF:
             return True
         shape = "straight" if contact > _CONTACT else self._shape(split, even)
         if shape != "straight":
             return shape == "two"
         if borders.has_valley(places, side, _VALLEY):
             return True
-        believed = (firm or contact <= _CONTACT) and not points.rated
+        believed = (firm or contact <= _CONTACT or apart > _WIDE) and not points.rated
         if believed and borders.are_two_bells(places, side):
             return True
         if contact > _CONTACT and self._has_winding_valley(split, even):
@@ -103,7 +104,7 @@ class Rule:
         return any(borders.has_valley(radii, side, _RING_VALLEY) for radii in rings)
 
     def _has_winding_valley(self, split: Split, even: np.ndarray) -> bool:
-        """A side of several groups may hide its valley from a straight line, but not from a curve."""
+        """A side of several groups may hide its valley from a line, but not from a curve."""
         if split.contact > _MOST_CONTACT or len(split.firm) < 3 or self.points.numbers.shape[1] < 2:
             return False
         side = split.one[even]

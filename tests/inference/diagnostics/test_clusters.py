@@ -8,6 +8,7 @@ from scipy import stats
 
 from thali.inference.diagnostics.clusters import agreement, borders, linkage, shapes
 from thali.inference.diagnostics.clusters.points import _believed_counts, _sample
+from thali.inference.diagnostics.clusters.tree import _without_torn
 from thali.models.data.table import read_table
 
 NO_LEVELS = np.zeros((1500, 0), int)
@@ -118,3 +119,9 @@ def test_a_few_close_points_across_an_empty_stretch_have_a_gulf_and_scattered_on
     body, side = np.random.default_rng(0).normal(size=70), np.arange(73) < 70
     assert borders.has_gulf(np.r_[body, 5.5, 5.7, 6.2], side)
     assert not borders.has_gulf(np.r_[body, 4.0, 6.0, 9.0], side)
+
+
+@pytest.mark.parametrize(("torn", "expected"), [(1, [0, 0, 1]), (4, [0, 2, 1])])
+def test_a_piece_that_draws_are_torn_over_is_a_cluster_of_its_own(torn, expected):
+    draws = np.array([[0, 1, 1]] * torn + [[0, 0, 1]] * (10 - torn))
+    assert_array_equal(_without_torn(np.array([0, 0, 1]), draws, np.array([90, 60, 80])), expected)

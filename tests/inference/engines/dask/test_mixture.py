@@ -127,6 +127,9 @@ def test_rows_that_the_drivers_sample_lacks_get_their_own_clusters(client, compo
     assert np.array_equal(np.flatnonzero(labels == labels[rare[0]]), rare)
     assert np.sum(labels == labels[wild]) == 1
     assert np.diagonal(fit.covariances[:3], axis1=1, axis2=2).max() < 3
+    coarse = fit.cut(4).labels.compute()
+    assert len(set(coarse)) == 4
+    assert len(set(zip(labels, coarse, strict=True))) == 5
 
 
 def test_shards_give_the_posterior_of_one_machine_with_columns_of_every_kind(client):
