@@ -18,8 +18,9 @@ FEW = 5  # points: a component with fewer has no shape, and joins its neighbours
 _CONTACT = 0.4  # more than this, and two groups are parts of something larger
 _MOST_CONTACT = 0.65  # with less, or between firm components, a valley still parts them
 _GULF = 3.0  # a separation that no two parts of one shape have
-_RARE_GULF = 2.25  # the same for a rare group; the end of a flat population has 1.73
-_GAIN = 0.08  # nats a point, for each nat that it takes to say which side a point is on
+_RARE_GULF = 2.25  # the same for a rare group, which may be the end of a flat one
+_WIDE = 1.8  # a separation just beyond that of the halves of a flat population
+_GAIN = 0.04  # nats a point, for each nat that it takes to say which side a point is on
 _LEAST_GAIN = 10.0  # nats in all
 _VALLEY = 0.8  # of the lower peak
 _RING_VALLEY = 0.35  # in the distance from a centre, where a sharp edge alone halves the density
@@ -72,7 +73,7 @@ class Rule:
         result[large] = reassigned(edges[np.ix_(large, large)], result[large], _CONTACT)
         for small in np.flatnonzero((sizes > 0) & (sizes < FEW)):
             result[small] = np.bincount(result[large], edges[small, large]).argmax()
-        return self._without_strays(labels, sizes, result)
+        return self._without_strays(labels, sizes, firm, result)
 
     def _apart(self, split: Split) -> bool:
         """Whether there is a border between its two sides."""
@@ -87,17 +88,29 @@ class Rule:
         if not measured:
             return self._shape(split, even) == "two"
         places = borders.discriminant(points.numbers[even], side)
-        if borders.separation(places, side) > _GULF:
+        if (apart := borders.separation(places, side)) > _GULF:
             return True
         shape = "straight" if contact > _CONTACT else self._shape(split, even)
         if shape != "straight":
             return shape == "two"
         if borders.has_valley(places, side, _VALLEY):
             return True
-        if (firm or contact <= _CONTACT) and borders.are_two_bells(places, side):
+        believed = (firm or contact <= _CONTACT or apart > _WIDE) and not points.rated
+        if believed and borders.are_two_bells(places, side):
+            return True
+        if contact > _CONTACT and self._has_winding_valley(split, even):
             return True
         rings = (borders.log_radii(points.whitened[even], each) for each in (side, ~side))
         return any(borders.has_valley(radii, side, _RING_VALLEY) for radii in rings)
+
+    def _has_winding_valley(self, split: Split, even: np.ndarray) -> bool:
+        """A side of several groups may hide its valley from a line, but not from a curve."""
+        if split.contact > _MOST_CONTACT or len(split.firm) < 3 or self.points.numbers.shape[1] < 2:
+            return False
+        side = split.one[even]
+        along = shapes.straightened(self.points.whitened[even], side)[:, 0]
+        # A curve through one flat shape can also bunch its points.
+        return borders.has_valley(along, side, _VALLEY) and self._shape(split, even) == "two"
 
     def _rare_apart(self, one: np.ndarray, other: np.ndarray) -> bool:
         """Likewise where one side is too rare for an even sample to show a shape or a valley."""
@@ -147,15 +160,24 @@ class Rule:
         return "curved" if least < 1 else "two", least
 
     def _without_strays(
-        self, labels: np.ndarray, sizes: np.ndarray, clusters: np.ndarray
+        self, labels: np.ndarray, sizes: np.ndarray, firm: np.ndarray, clusters: np.ndarray
     ) -> np.ndarray:
-        """Make a cluster of each component that lies beyond the tail of the one that it is in."""
+        """Make a cluster of each small component that lies far from the rest of its own.
+
+        Contact cannot tell, as it has too few points to be each other's neighbours.
+        """
         points, result = self.points, clusters.copy()
+        small = firm & (sizes > 2) & (sizes <= borders.MOST_STRAYS)
         for cluster in np.flatnonzero(np.bincount(clusters[sizes > 0]) > 1):
             inside = clusters[labels] == cluster
             own, body = labels[inside], sizes[labels[inside]] >= FEW
             far = borders.beyond_the_tail(points.whitened[inside], points.weights[inside], body)
-            for stray in np.flatnonzero(2 * np.bincount(own, far, len(sizes)) > sizes):
+            strays, rest = 2 * np.bincount(own, far, len(sizes)) > sizes, body & ~small[own]
+            for each in np.unique(own[small[own]]) if rest.any() and points.numbers.size else ():
+                near = rest | (own == each)
+                places = borders.discriminant(points.numbers[inside][near], rest[near])
+                strays[each] |= borders.has_gulf(places, rest[near])
+            for stray in np.flatnonzero(strays):
                 result[stray] = result.max() + 1
         return result
 
