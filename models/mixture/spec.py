@@ -104,9 +104,9 @@ class MixtureSpec(Spec):
         found, op = matcher.parameters(likelihood), likelihood.owner.op
         (weights, counts, labels), parameters = found[:3], op.by_name(found)
         families = tuple(each.recover(matcher, each.own(parameters)) for each in op.families)
-        first = op.families[0]
+        shared = {each.prefix + name for each in op.families for name in each.shared}
         slots = matcher.length(
-            next(x for k, x in first.own(parameters).items() if k not in first.shared)
+            next((x for k, x in parameters.items() if k not in shared), weights.T)
         )
         if weights.ndim == 1 and (taken := matcher.take("weights", weights, WeightsRV)) is not None:
             values = [matcher.learn(f"weights.{i}", each, Gamma) for i, each in enumerate(taken)]

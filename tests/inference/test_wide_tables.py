@@ -160,12 +160,16 @@ def test_gaps_intervals_and_text_go_with_factors(truth):
     assert np.sqrt(np.mean(errors**2)) < 1.45  # the noise alone gives 1.32
 
 
-def test_a_bare_pm_sample_takes_the_same_model(truth):
-    model = thali.gaussian_mixture(truth.x, max_components=6)
+@pytest.mark.parametrize("useful", [0, 3])
+def test_a_bare_pm_sample_takes_the_same_model(useful):
+    x, labels = np.random.default_rng(0).normal(size=(60, 100)), np.arange(60) % 2 * bool(useful)
+    x[:, :useful] += 9 * labels[:, None]
+    model = thali.gaussian_mixture(x, max_components=6)
     quiet = {"progressbar": False, "compute_convergence_checks": False}
     idata = pm.sample(20, tune=20, chains=1, model=model, random_seed=0, **quiet)
     found = thali.MixtureFit.from_draws(model, idata)
-    assert adjusted_rand_score(truth.labels, found.labels) > 0.95
+    assert adjusted_rand_score(labels, found.labels) == 1
+    assert found.to_arviz(draws=5)["prior_predictive"].sizes["draw"] > 0
 
 
 @pytest.mark.parametrize(

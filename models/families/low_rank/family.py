@@ -36,7 +36,7 @@ class LowRank(Family):
     latent : Gaussian or None
         The family of the scores, if there is any factor.
     selects : bool
-        If False, no column is relevant, and components differ only in their scores.
+        If False, there are no relevant columns, and components differ only in their scores.
     start : Start, optional
         Where the search begins. Otherwise the kernel finds that.
     """
@@ -55,7 +55,7 @@ class LowRank(Family):
 
     @property
     def parameters(self) -> dict[str, int]:
-        own = dict.fromkeys(["relevant", "offset", "noise", "shifts"], 2)
+        own = dict.fromkeys(["offset", "noise", *["relevant", "shifts"] * self.selects], 2)
         return own | ({"loadings": 3, "latent_means": 2, "latent_factors": 2} if self.rank else {})
 
     @property
@@ -63,7 +63,7 @@ class LowRank(Family):
         return len(self.columns) + self.rank**2
 
     def bytes_of_a_draw(self, components: int) -> int:
-        each = len(self.columns) * (21 + 4 * self.rank + 12 * components)
+        each = len(self.columns) * (21 + 4 * self.rank + (8 + 4 * self.selects) * components)
         return each + 4 * components * self.rank**2
 
     @property
@@ -87,18 +87,20 @@ class LowRank(Family):
         return replace(self, latent=self.latent and self.latent.without_prior(), start=None)
 
     def _priors(self, share: Any) -> dict[str, Any]:
-        return {
-            "relevant": pm.Bernoulli.dist(share if self.selects else 0.0),
+        priors = {
+            "relevant": pm.Bernoulli.dist(share),
             "offset": pm.Normal.dist(0.0, SHIFT_SD),
             "noise": pm.InverseGamma.dist(NOISE_SHAPE, NOISE_SCALE * np.square([self.unit])),
             "shifts": pm.Normal.dist(0.0, SHIFT_SD),
-        } | ({"loadings": pm.Normal.dist(0.0, 1.0)} if self.rank else {})
+            "loadings": pm.Normal.dist(0.0, 1.0),
+        }
+        return {role: prior for role, prior in priors.items() if role in self.parameters}
 
     def declare(self, slots: Any) -> dict[str, Any]:
         """What a column or a slot does not use holds a draw from the prior."""
         model, name = pm.modelcontext(None), self.prefix.__add__
         model.add_coords({"all": range(1)} | ({"factor": range(self.rank)} if self.rank else {}))
-        share = claim(pm.Beta(name("relevant_share"), 1.0, 1.0)) if self.selects else None
+        share = claim(pm.Beta(name("relevant_share"), 1.0, 1.0)) if self.selects else 0.0
         made = {}
         for role, prior in self._priors(share).items():
             dims = ["all" if role in self.shared else "component", self.dim]
@@ -110,11 +112,12 @@ class LowRank(Family):
         return made | (self.latent.named(self.latent.declare(slots)) if self.latent else {})
 
     def recover(self, matcher: Matcher, parameters: Mapping[str, Any]) -> Self:
-        share = parameters["relevant"].owner.inputs[-1]
-        while share.owner and share.ndim:  # its axes were padded
-            share = share.owner.inputs[0]
+        share, learned = 0.0, {}
+        if self.selects:
+            padded = parameters["relevant"].owner.inputs[-1]
+            share = padded.owner.inputs[0] if padded.ndim else padded
+            learned = {"relevant_share": pm.Beta.dist(1.0, 1.0)}
         given = {**parameters, "relevant_share": share}
-        learned = {"relevant_share": pm.Beta.dist(1.0, 1.0)} if self.selects else {}
         for role, prior in (self._priors(share) | learned).items():
             found = matcher.require(self.prefix + role, given[role], type(prior.owner.op))
             if not equal_computations(found, matcher.parameters(prior)):
@@ -125,11 +128,22 @@ class LowRank(Family):
     def logp(self, cells: Any, parameters: Mapping[str, Any]) -> Any:
         return low_rank_logp(self, cells, parameters)
 
+    def intercepts(self, parts: Arrays, members: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Of components of one draw: the offsets, the relevant columns, and the shifts in those."""
+        offset = Shared.of(parts["offset"]).at(members[0]).astype(float)
+        if not self.selects:
+            return offset, np.zeros(0, int), np.zeros((len(members), 0))
+        relevant = np.flatnonzero(Shared.of(parts["relevant"]).at(members[0]))
+        offset[relevant] = 0.0
+        return offset, relevant, parts["shifts"][np.ix_(members, relevant)]
+
     def of_draw(self, parts: Arrays, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Some components of one draw: their means, and the loadings in the data's units."""
         one = {name: Shared.of(parts[name]).at(members[0]) for name in self.shared & set(parts)}
         sd = np.sqrt(one["noise"])
-        means = np.where(one["relevant"], parts["shifts"][members], one["offset"]) * sd
+        offset, relevant, shifts = self.intercepts(parts, members)
+        means = np.tile(offset * sd, (len(members), 1))
+        means[:, relevant] = shifts * sd[relevant]
         loadings = one.get("loadings", np.zeros((len(sd), 0))) * sd[:, None]
         if self.rank:
             means += parts["latent_means"][members] @ loadings.T
@@ -158,7 +172,7 @@ class LowRank(Family):
         return self.observe(rows)
 
     def marginal(self, kept: np.ndarray, parts: Arrays) -> tuple[Self, Arrays]:
-        family, own = super().marginal(kept, {"shifts": parts["shifts"]})
+        family, own = super().marginal(kept, {"shifts": parts["shifts"]} if self.selects else {})
         cut: Any = {name: Shared.of(parts[name]).columns(kept) for name in self.shared & set(parts)}
         place = {"center": self.center[kept], "unit": self.unit[kept], "start": None}
         return replace(family, **place), {**parts, **own, **cut}

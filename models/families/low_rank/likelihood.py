@@ -27,7 +27,9 @@ def low_rank_logp(family: Any, cells: Any, parameters: Mapping[str, Any]) -> Any
         seen = pt.constant(np.ones((1, len(family.columns)), bool))  # one factorisation for all
     own = 1 + (steps / sd) ** 2 / 12
     weights, x = seen / own, pt.where(seen, cells - family.center, 0.0) / sd
-    means = pt.where(parameters["relevant"], parameters["shifts"], parameters["offset"])
+    means = parameters["offset"]
+    if family.selects:
+        means = pt.where(parameters["relevant"], parameters["shifts"], means)
     if rank := family.rank:
         loadings = parameters["loadings"][0]
         means += parameters["latent_means"] @ loadings.T

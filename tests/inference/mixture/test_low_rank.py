@@ -30,11 +30,13 @@ CENTER, UNIT = np.array([0.5, -1.0, 2.0, 0.0]), np.array([0.7, 0.4, 1.1, 0.6])
 RECORDED = Column(step=1.5, binned=True), Column(floor=-1.0), Column(ceiling=2.0), Column()
 
 
-def low_rank(rank=2, kinds=()):
+def low_rank(rank=2, kinds=(), selects=True):
     prior = {"center": np.zeros(2), "mean_precision": 0.7, "excess_dof": 5.0}
     place = {"columns": (0, 1), "prefix": "latent_", "dim": "factor"}
     latent = Gaussian(**place, **prior, scale=np.array([1.0, 0.6, 0.8])) if rank else None
-    return LowRank(columns=(0, 1, 2, 3), kinds=kinds, center=CENTER, unit=UNIT, latent=latent)
+    return LowRank(
+        columns=(0, 1, 2, 3), kinds=kinds, center=CENTER, unit=UNIT, latent=latent, selects=selects
+    )
 
 
 def model_of(family, x=None):
@@ -46,7 +48,9 @@ def model_of(family, x=None):
 def moments(values):
     """Each slot's mean and D x D covariance, straight from the model's definition."""
     sd, rank = np.sqrt(values["noise"][0]), 2 * ("loadings" in values)
-    means = np.where(values["relevant"], values["shifts"], values["offset"])
+    means = np.where(
+        values.get("relevant", 0), values.get("shifts", np.zeros((SLOTS, 1))), values["offset"]
+    )
     covariances = np.tile(np.eye(COLUMNS), (SLOTS, 1, 1))
     if rank:
         roots, w = np.zeros((SLOTS, 2, 2)), values["loadings"][0]
@@ -89,9 +93,9 @@ def statistics(state):
     return [
         np.count_nonzero(weights),
         weights @ weights,
-        values["relevant"].mean(),
-        values["relevant_share"],
-        (values["relevant_share"] - values["relevant"].mean()) ** 2,
+        relevant := np.mean(values.get("relevant", 0)),
+        share := values.get("relevant_share", 0),
+        (share - relevant) ** 2,
         *np.log(values["noise"][0]),
         *weights @ np.tanh((means - CENTER) / 10) ** 2,
         weights @ np.log(variances / values["noise"]).mean(axis=1),
@@ -129,9 +133,10 @@ def test_all_moves_together(rank, kinds, gaps, every):
     check(low_rank(rank, kinds), gaps, every)
 
 
-def test_drawn_gaps_may_stand_as_data(monkeypatch):
+@pytest.mark.parametrize("selects", [True, False])
+def test_drawn_gaps_may_stand_as_data(monkeypatch, selects):
     monkeypatch.setattr(block, "_FEW", 0)
-    check(low_rank(), 0.3, 2, split_merges=0, reseats=0)
+    check(low_rank(selects=selects), 0.3, 2, split_merges=0, reseats=0)
 
 
 def test_the_check_fails_on_other_odds_of_relevance(monkeypatch):
@@ -177,9 +182,9 @@ def brute_force(values, row):
     return np.array(terms), np.array(filled)
 
 
-@pytest.mark.parametrize("rank", [0, 2])
-def test_densities_and_imputations_are_those_of_the_full_matrices(rank):
-    family = low_rank(rank)
+@pytest.mark.parametrize(("rank", "selects"), [(0, True), (2, True), (2, False)])
+def test_densities_and_imputations_are_those_of_the_full_matrices(rank, selects):
+    family = low_rank(rank, selects=selects)
     draw = joint_draws(family, 0.3)
     for _ in range(20):
         values, x, _ = draw()

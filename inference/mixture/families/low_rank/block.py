@@ -13,6 +13,7 @@ import numpy as np
 from .....models.data.columns import limits
 from .....models.families.low_rank.family import LowRank
 from .....models.families.low_rank.regression import SHIFT_SD, regress
+from .....models.families.shared import Shared
 from ....draws import Arrays
 from ....numerics.streams import Stream
 from ...rows import retile
@@ -198,43 +199,45 @@ class LowRankBlock(Block[LowRank]):
             self.cells[gaps & (sparse[:, None] | relevant & (relevant.sum() <= _FEW))] = np.nan
 
     def read(self, values: Arrays, used: np.ndarray) -> None:
-        columns, relevant = self.columns, values["relevant"][0] > 0
-        columns.relevant[:], columns.offset[:] = (
-            relevant,
-            np.where(relevant, 0, values["offset"][0]),
-        )
-        columns.sd[:], columns.share[0] = (
-            np.sqrt(values["noise"][0]),
-            values.get("relevant_share", 0),
-        )
-        columns.version[0] = self.version - 1
-        self.tally.shifts[: len(used), : relevant.sum()] = values["shifts"][used][:, relevant]
+        columns = self.columns
+        given: Any = {k: Shared(x, 0 * used) for k, x in values.items()}
+        given |= {"shifts": values["shifts"][used]} if self.family.selects else {}
+        columns.offset[:], relevant, shifts = self.family.intercepts(given, np.arange(len(used)))
+        columns.relevant[:] = np.isin(range(len(columns.sd)), relevant)
+        columns.sd[:], columns.version[0] = np.sqrt(values["noise"][0]), self.version - 1
+        columns.share[0] = values.get("relevant_share", 0)
+        self.tally.shifts[: len(used), : len(relevant)] = shifts
         for block in self.inner:
             columns.across[:] = values["loadings"][0].T
             start = len(prefix := block.family.prefix)
             block.read({k[start:]: v for k, v in values.items() if k.startswith(prefix)}, used)
 
-    def _values(self, offset: np.ndarray, shifts: np.ndarray, size: int) -> Arrays:
-        """The entries that are in use, written over the arrays that are given."""
-        relevant, own, sd, across, *_ = self.columns
-        offset[~relevant], shifts[:size, relevant] = own[~relevant], self._latents(size).shifts
-        values = {"relevant": relevant[None].copy(), "offset": offset[None], "noise": sd[None] ** 2}
+    def _values(self, unused: np.ndarray, size: int) -> Arrays:
+        """The entries that are in use, written over `unused`: offsets, and then shifts."""
+        relevant, offset, sd, across, *_ = self.columns
+        unused[0, ~relevant] = offset[~relevant]
+        values = {"offset": unused[:1], "noise": sd[None] ** 2}
         if self.inner:
-            values["loadings"] = across.T[None].astype(shifts.dtype, "C")
-        return values | {"shifts": shifts}
+            values["loadings"] = across.T[None].astype(unused.dtype, "C")
+        if self.family.selects:
+            unused[1 : 1 + size, relevant] = self._latents(size).shifts
+            values |= {"relevant": relevant[None].copy(), "shifts": unused[1:]}
+        return values
 
     def write(self, rng: np.random.Generator, size: int, slots: int) -> Arrays:
-        unused = rng.normal(0, SHIFT_SD, (slots + 1, len(self.columns.sd)))
-        values = self._values(unused[0], unused[1:], size)
-        values["relevant"] = values["relevant"].astype(np.int64)
+        shape = 1 + slots * self.family.selects, len(self.columns.sd)
+        values = self._values(rng.normal(0, SHIFT_SD, shape), size)
+        if self.family.selects:
+            values["relevant"] = values["relevant"].astype(np.int64)
+            values["relevant_share"] = np.array(self.columns.share[0])
         for block in self.inner:
             values |= block.family.named(block.write(rng, size, slots))
-        return values | {"relevant_share": np.array(self.columns.share[0])}
+        return values
 
     def record(self, rng: np.random.Generator, size: int) -> tuple[Arrays, Arrays]:
         """What has no unit is kept in single precision, which halves a fit."""
-        unused = np.zeros((size + 1, len(self.columns.sd)), np.float32)
-        values = self._values(unused[0], unused[1:], size)
+        shape = 1 + size * self.family.selects, len(self.columns.sd)
+        values = self._values(np.zeros(shape, np.float32), size)
         for block in self.inner:
             values |= block.family.named(block.record(rng, size)[0])
         return values, {}

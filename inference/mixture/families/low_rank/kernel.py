@@ -143,14 +143,14 @@ class Predictor:
     def select(self, members: np.ndarray) -> tuple[Projection, Latents]:
         """Make some components of one draw the current ones."""
         family, stored, first = self.family, self.stored, members[0]
-        self.sd, flags = np.sqrt(stored["noise"].at(first)), stored["relevant"].at(first) > 0
-        sd, relevant = np.sqrt(self.sd**2 + self.blur), np.flatnonzero(flags)
-        base = family.center + self.sd * np.where(flags, 0, stored["offset"].at(first))
+        self.sd = np.sqrt(stored["noise"].at(first))
+        offset, relevant, shifts = family.intercepts(stored, members)
+        base, sd = family.center + self.sd * offset, np.sqrt(self.sd**2 + self.blur)
         across, means = np.zeros((0, len(sd))), np.zeros((len(members), 0))
         if family.rank:
             across = np.multiply(stored["loadings"].at(first).T, self.sd / sd, order="C")
             means = stored["latent_means"][members]
-        shifts = stored["shifts"][np.ix_(members, relevant)] * (self.sd / sd)[relevant]
+        shifts = shifts * (self.sd / sd)[relevant]
         self.latents = Latents(shifts, means, np.linalg.inv(family.roots(stored, members)))
         loadings = Loadings(base, sd, across, relevant)
         self.projection = Projection(self.cells, loadings, self.sides, self.latents)
