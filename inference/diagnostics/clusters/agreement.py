@@ -8,7 +8,7 @@ from .tree import best_matches
 
 DOUBT = 0.3  # of a cluster's rows: what one chain may place otherwise than the rest
 DENSITY_NATS = 0.02  # a cell: how far one chain's mean log-likelihood may be from the rest's
-_NAMED = 12  # clusters in a sentence
+_NAMED = 20  # clusters in a sentence
 
 
 def discord(labels: np.ndarray, draws: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
