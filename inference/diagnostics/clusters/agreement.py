@@ -8,7 +8,7 @@ from .tree import best_matches
 
 DOUBT = 0.3  # of a cluster's rows: what one chain may place otherwise than the rest
 DENSITY_NATS = 0.02  # a cell: how far one chain's mean log-likelihood may be from the rest's
-_NAMED = 12  # clusters in a sentence
+_NAMED = 20  # clusters in a sentence
 
 
 def discord(labels: np.ndarray, draws: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
@@ -41,7 +41,7 @@ def doubt_message(doubtful: Sequence[int], safe: Sequence[int], level: int | Non
     if level is not None:
         advice = f"They agree on the {level} clusters of fit.cut({level})."
     else:
-        advice = "They differ at every level of the tree: rely only on rows of low fit.uncertainty."
+        advice = "They differ at nearby levels of the tree too, so use only the safe ones."
     return f"The chains disagree about {_listed(doubtful)}; {rest}. {advice}"
 
 
