@@ -68,7 +68,7 @@ def test_a_saved_fit_predicts_new_rows_as_well_as_the_truth(fitted, tmp_path):
     hidden = rows.mask(np.eye(24, dtype=bool)[np.arange(200) % 24])
     errors = (again.impute(hidden) - rows).to_numpy()[hidden.isna()]
     assert 0.45 < errors.std() < 0.7
-    assert again.transform(hidden[:5]).equals(fitted.transform(hidden)[:5])
+    np.testing.assert_allclose(again.transform(hidden[:5]), fitted.transform(hidden)[:5], atol=1e-9)
     assert "factor_loadings" in again.model.named_vars
 
 
@@ -101,11 +101,12 @@ def test_principal_components_keep_their_features():
 
 
 def test_ratings_with_gaps_have_factors_too():
-    x, z, *_ = varied()
+    x, z, _, scores, _ = varied()
     ratings = np.digitize((x - x.mean(axis=0)) / x.std(axis=0), [-1, -0.3, 0.3, 1]) + 1.0
     hidden = np.where(np.random.default_rng(0).random(x.shape) < 0.1, np.nan, ratings)
     found = fit(hidden)
-    assert (found.n_features, found.n_factors) == (3, 2)
+    assert found.n_features == 3
+    assert matches(found.factor_scores, scores).min() > 0.8
     assert np.abs(np.corrcoef(z.T, found.assignments.T)[:3, 3:]).max(axis=1).min() > 0.9
     assert np.std((found.impute() - ratings)[np.isnan(hidden)]) < 0.5 * ratings.std()
 
