@@ -18,7 +18,8 @@ from .low_rank.sketch import Sketch, log_partition_prior
 # their entries, a simpler structure has little to save.
 _NARROW, _ROWS_AN_ENTRY = 8, 20
 # Log evidence that a structure is given, as it includes simpler ones that would else win by chance.
-_HEAD_START = {"full": 3.0, "factor": 1.0}
+_HEAD_START = {"full": 8.0, "factor": 1.0}
+_ROWS_A_COLUMN = 5  # with fewer, free correlations take up the differences between clusters
 _LINKED = 1000  # rows in the tree that gives the partitions
 _FEWEST = 4  # rows in the average group
 _GROUPS = 2, 3, 4, 6, 8, 12
@@ -128,8 +129,7 @@ def _own_and_shared(scatters: np.ndarray, counts: np.ndarray) -> tuple[float, fl
 def _of_columns(cells: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     found: dict[str, float] = {}
     structures = {False: ("diagonal", "shared-diagonal"), True: ("full", "shared")}
-    # With fewer rows, correlations are hardly known, and mix slowly.
-    for dense in {False, cells.shape[1] <= min(MOST_DENSE, len(cells) / 2)}:
+    for dense in {False, cells.shape[1] <= min(MOST_DENSE, len(cells) / _ROWS_A_COLUMN)}:
         scatters, cost = _scatters(cells, labels, dense)
         evidence = np.add(_own_and_shared(scatters, np.bincount(labels)), cost)
         found |= dict(zip(structures[dense], evidence, strict=True))
