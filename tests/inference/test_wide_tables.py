@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import cloudpickle
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -195,3 +196,17 @@ def test_a_long_phase_says_what_it_is_doing(monkeypatch, capsys, truth):
     thali.fit_mixture(truth.x, **QUICK | {"progressbar": True})
     said = capsys.readouterr().out
     assert all(each in said for each in ("Reading the table", "Choosing the model", "Aligning"))
+
+
+def test_a_copied_step_goes_on_as_the_original_does(truth):
+    model = thali.gaussian_mixture(truth.x)
+    step, point = thali.MixtureGibbs(model=model, rng=0), model.initial_point()
+    step.setup_chain(np.random.default_rng(0), 1, 10)
+    point = step.step(point)[0]
+    ends = []
+    for each in (cloudpickle.loads(cloudpickle.dumps(step)), step):
+        own = point
+        for _ in range(5):
+            own = each.step(own)[0]
+        ends.append(own["loadings"])
+    np.testing.assert_allclose(*ends)

@@ -51,11 +51,7 @@ class LowRankBlock(Block[LowRank]):
         self.kernel, self.family, self.rows = kernel, (family := kernel.family), rows
         (size, width), rank, slots = rows.cells.shape, family.rank, len(membership.counts)
         self.cells = rows.cells if rows.gaps is None and not rows.intervals else rows.cells.copy()
-        self.labels, self.counts, self.scores = (
-            membership.labels[:size],
-            membership.counts,
-            np.zeros((size, rank)),
-        )
+        self.counts, self.scores = membership.counts, np.zeros((size, rank))
         self.columns = Columns(
             np.zeros(width, bool),
             np.zeros(width),
@@ -81,6 +77,10 @@ class LowRankBlock(Block[LowRank]):
         self.coarse = bool(family.kinds and any(limits(family.kinds)[0] > _FINE * family.unit))
         self._project()
         self.density = Tabulated(self.projection.new_table(slots))
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.tally.membership.labels[: len(self.cells)]
 
     @property
     def tallies(self) -> list[Any]:
