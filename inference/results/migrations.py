@@ -16,6 +16,8 @@ def from_1_to_2(idata: Any) -> None:
     tails, group = group["tails"].values.ravel(), group.drop_vars("tails")
     if student := np.isfinite(tails).all():
         group["tails"] = "component", tails.repeat(group["sizes"].values.ravel())
+    if "held" not in group:  # the rows in each component, by which clusters pool them
+        group["held"] = group["weights"] * idata["point_estimate"].sizes["row"]
     columns = list(range(group["means"].shape[1]))
     fields = {"columns": columns, "covariance": group.attrs.pop("covariance")}
     family = {"class": "StudentT" if student else "Gaussian", "fields": fields}

@@ -1,5 +1,7 @@
 """Clusters are the groups that people would name, whatever components the density needs."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -109,7 +111,8 @@ def test_every_answer_describes_the_clusters(three):
     assert_allclose(three.weights, np.bincount(own) / 900, atol=0.02)
     assert_allclose(three.means, FRAME.groupby(own).mean(), atol=0.1)
     assert_allclose(three.covariances[:, 0, 0], FRAME.groupby(own)["a"].var(), rtol=0.3)
-    assert np.mean(np.abs(three.co_clustering(FRAME[:90]) - (own[:90, None] == own[:90]))) < 0.02
+    chances, pairs = three.predict_proba().to_numpy()[:90], ~np.eye(90, dtype=bool)
+    assert np.abs(three.co_clustering(FRAME[:90]) - chances @ chances.T)[pairs].mean() < 0.02
     assert adjusted_rand_score(three.partition("binder"), own) > 0.97
     assert adjusted_rand_score(three.credible_ball(0.5).farthest, own) > 0.9
 
@@ -172,6 +175,13 @@ def test_a_fit_and_its_cut_are_saved_with_their_tree(three, tmp_path):
         assert str(loaded) == str(each)
         assert loaded.cut(4).labels.equals(three.cut(4).labels)
     assert loaded.to_arviz(draws=10)["posterior"].sizes["cluster"] == 2
+
+
+def test_a_fit_of_the_first_format_can_be_cut_and_profiled():
+    old = thali.load(Path(__file__).parents[1] / "formats" / "mixture-1-student-t.nc")
+    assert old.n_clusters > 1
+    assert_allclose(old.cut(1).means[0], old.weights @ old.means, atol=0.1)
+    assert np.isfinite(old.profiles().to_numpy()).all()
 
 
 def test_a_given_number_is_not_merged_and_can_be_cut():
