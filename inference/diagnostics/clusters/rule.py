@@ -98,19 +98,8 @@ class Rule:
         believed = (firm or contact <= _CONTACT or apart > _WIDE) and not points.rated
         if believed and borders.are_two_bells(places, side):
             return True
-        if contact > _CONTACT and self._has_winding_valley(split, even):
-            return True
         rings = (borders.log_radii(points.whitened[even], each) for each in (side, ~side))
         return any(borders.has_valley(radii, side, _RING_VALLEY) for radii in rings)
-
-    def _has_winding_valley(self, split: Split, even: np.ndarray) -> bool:
-        """A side of several groups may hide its valley from a line, but not from a curve."""
-        if split.contact > _MOST_CONTACT or len(split.firm) < 3 or self.points.numbers.shape[1] < 2:
-            return False
-        side = split.one[even]
-        along = shapes.straightened(self.points.whitened[even], side)[:, 0]
-        # A curve through one flat shape can also bunch its points.
-        return borders.has_valley(along, side, _VALLEY) and self._shape(split, even) == "two"
 
     def _rare_apart(self, one: np.ndarray, other: np.ndarray) -> bool:
         """Likewise where one side is too rare for an even sample to show a shape or a valley."""
