@@ -41,7 +41,7 @@ class _Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = True
         return tags
 
     def _fit(self, function: Any, X: Any, **more: Any) -> None:
@@ -68,8 +68,8 @@ class _Estimator(BaseEstimator):
                 raise ValueError("X has one dimension. Reshape your data to (rows, columns).")
             validate_data(self, X, reset=reset, skip_check_array=True)
         else:
-            allowed: Any = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
-            cells = read_cells(validate_data(self, X, reset=reset, dtype=[float, "f4"], **allowed))
+            allowed: Any = {"dtype": [float, "f4"], "ensure_all_finite": "allow-nan"}
+            cells = read_cells(validate_data(self, X, reset=reset, **allowed))
         return cells._replace(kind="numpy", index=None)
 
 

@@ -22,6 +22,7 @@ FINDINGS = {
     "7_extending": r"wrong, using the island:\s+\d\n",
     "8_angles": r"VonMises passes\.\nCareless fails(?s:.*)3 clusters in 600 rows",
 }
+QUICK = "1_gaussians", "2_penguins"
 
 
 def read(name):
@@ -58,7 +59,9 @@ def test_the_stored_outputs_are_whole_and_clean(name):
     assert len(json.dumps(notebook)) < 500_000
 
 
-@pytest.mark.parametrize("name", FINDINGS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=() if x in QUICK else pytest.mark.slow) for x in FINDINGS]
+)
 def test_it_runs(name):
     assert re.search(FINDINGS[name], text(execute(name)))
 

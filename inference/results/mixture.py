@@ -249,13 +249,12 @@ class MixtureFit(Fit, MixturePredictive):
 
     def summary(self) -> Summary:
         """What was found, a line of words on each cluster, and what is wrong, if anything is."""
-        plain = super().summary()
         told = [
             f"Covariance: {x.structure} ({x.meaning})."
             for x in self.families
             if x.structure and len(x.columns) > 1
         ]
-        return replace(plain, lines=self._lines, remarks=(*plain.remarks, *told))
+        return replace(super().summary(), lines=(*self._lines, *told))
 
     def partition(self, loss: str = "vi") -> Any:
         """The labels of least expected loss, "vi" or "binder", numbered by their own sizes.

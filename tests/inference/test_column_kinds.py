@@ -158,6 +158,7 @@ def test_rounding_coarser_than_the_spread_keeps_the_mean_and_the_spread():
     assert np.sum(10 * np.exp(found.log_density(np.arange(-30, 40, 10)))) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_spare_zeros_among_counts_make_no_cluster():
     rng = np.random.default_rng(0)
     x = np.c_[rng.normal(8 * GROUP), rng.poisson(6, 400) * (rng.random(400) < 0.4)]

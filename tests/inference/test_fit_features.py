@@ -305,6 +305,7 @@ def test_every_option_of_the_builder_is_in_the_signature():
     assert all(each.kind != each.VAR_KEYWORD for each in ours.values())
 
 
+@pytest.mark.slow
 def test_no_pymc_model_is_built_unless_a_hyperprior_needs_nuts(truth, monkeypatch):
     built, build = [], FeatureSpec.build
     monkeypatch.setattr(FeatureSpec, "build", lambda *given: built.append(1) or build(*given))

@@ -148,6 +148,7 @@ def test_loo_is_near_the_density_of_new_rows():
     assert found.loo().elpd / 150 == pytest.approx(new.mean(), abs=4 * new.std() * np.sqrt(2 / 150))
 
 
+@pytest.mark.slow
 def test_gaps_intervals_and_text_go_with_factors(truth):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(np.where(rng.random(truth.x.shape) < 0.2, np.nan, truth.x)).add_prefix("g")

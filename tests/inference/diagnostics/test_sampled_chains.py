@@ -51,6 +51,7 @@ def test_a_mixture_sampled_by_nuts_is_mended():
     assert_allclose(aligned.means.mean(axis=(0, 1)), [x[40:].mean(), x[:40].mean()], atol=0.03)
 
 
+@pytest.mark.slow
 def test_our_mixture_is_calibrated():
     model = thali.gaussian_mixture(np.random.default_rng(0).normal(size=(12, 2)))
 

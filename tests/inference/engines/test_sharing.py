@@ -81,6 +81,7 @@ def test_a_spawned_chain_samples_from_a_map_of_the_table(kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", FITS)
+@pytest.mark.slow
 def test_sharing_changes_no_draw_and_leaves_no_file(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     x = LONG[kind].copy()

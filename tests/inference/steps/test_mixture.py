@@ -60,6 +60,7 @@ def summary(draws, *others):
     return np.c_[first, np.abs(first - first.mean(0))]
 
 
+@pytest.mark.slow
 def test_nuts_on_the_ready_made_model_agrees_with_our_step():
     x = np.c_[X, X * LABELS[:, None] + np.random.default_rng(1).normal(size=(60, 1))]
     model = thali.gaussian_mixture(x, components=2)
@@ -82,6 +83,7 @@ TINY = np.array([[-1.6], [-1.1], [0.2], [1.4], [1.7]])
 
 
 @pytest.mark.parametrize("infinite", [True, False])
+@pytest.mark.slow
 def test_nuts_takes_hyperpriors_on_the_concentration_and_the_scale(infinite):
     number = [0.2, 0.3, 0.3, 0.2]
     with pm.Model() as model:
@@ -114,6 +116,7 @@ def test_nuts_takes_hyperpriors_on_the_concentration_and_the_scale(infinite):
     assert_means(np.c_[draws["concentration"], draws["scale"], draws["n_clusters"]], expected)
 
 
+@pytest.mark.slow
 def test_weights_may_depend_on_covariates():
     with pm.Model() as model:
         slope = pm.Normal("slope", 0, 2)
@@ -126,6 +129,7 @@ def test_weights_may_depend_on_covariates():
     assert_same_means(of(sample(model)), of(by_nuts(model)))
 
 
+@pytest.mark.slow
 def test_groups_may_share_components():
     with pm.Model() as model:
         shares = pm.Dirichlet("shares", np.ones((2, 2)))
@@ -167,6 +171,7 @@ def test_the_likelihood_works_under_priors_of_the_users_own():
     assert steps_of(ours) == [("NUTS", {"mu", "sd", "share"})]
 
 
+@pytest.mark.slow
 def test_a_potential_on_the_means_hands_a_fixed_mixture_to_nuts():
     with pm.Model() as model:
         mixture(thali.Weights("weights", thali.FixedNumber(), 2))
@@ -270,6 +275,7 @@ def test_the_matcher_recovers_the_builders_spec_whatever_the_options():
         assert_same_spec(thali.MixtureGibbs(model=fit.model).chain.spec, fit.source)
 
 
+@pytest.mark.slow
 def test_a_fit_is_made_from_nuts_draws_under_priors_of_the_users_own():
     with pm.Model() as model:
         ordering = {"transform": pm.distributions.transforms.ordered, "initval": [0, 1]}

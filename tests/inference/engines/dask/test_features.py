@@ -67,6 +67,7 @@ def numbers(table, **options):
 @pytest.mark.parametrize(
     "options", [{"prior": "beta-bernoulli"}, {"prior": "stick-breaking", "offset": False}]
 )
+@pytest.mark.slow
 def test_shards_give_the_posterior_of_the_number_of_features(client, options, monkeypatch):
     table = da.from_array(FEW, (5, 2))
     # The offset's prior is centred on the sample's medians, which here are the table's.
@@ -91,6 +92,7 @@ def test_that_check_fails_if_empty_slots_cannot_fill(client, monkeypatch):
         assert_same_means(wrong, right)
 
 
+@pytest.mark.slow
 def test_shards_give_the_posterior_of_one_machine_with_gaps(client):
     x = DATA.x.copy()
     x[::5, 0] = np.nan
@@ -120,6 +122,7 @@ def test_shards_give_the_posterior_of_one_machine_with_gaps(client):
     assert np.abs(there.reconstruct().compute() - here.reconstruct()).mean() < 0.03
 
 
+@pytest.mark.slow
 def test_a_killed_worker_or_a_repeated_task_changes_no_draw(client, tmp_path, monkeypatch):
     frame = pd.DataFrame(DATA.x, index=np.arange(400) + 1000).add_prefix("x")
     frame.iloc[::9, 1] = np.nan

@@ -38,6 +38,7 @@ def test_chains_on_workers_make_the_draws_of_one_machine(client):
     assert there.idata.posterior.to_dataset().equals(here.idata.posterior.to_dataset())
 
 
+@pytest.mark.slow
 def test_shards_give_the_posterior_of_the_number_of_clusters(client):
     # Few rows, so that the number is in doubt and a short chain moves among its values.
     x, options = np.random.default_rng(0).normal([-2, -2, 0, 2] * 3), OPTIONS | {"prior": PRIOR}
