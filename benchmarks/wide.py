@@ -79,7 +79,7 @@ def pca_then_bic(train, test, rank):
 def compare(name, x, labels):
     held = np.random.default_rng(0).random(len(x)) < 0.2
     train, test, labels = x[~held].astype(float), x[held].astype(float), labels[~held]
-    fit = thali.fit_mixture(train, **QUIET)
+    fit = thali.fit_mixture(train, draws=200, chains=2, **QUIET)
     found = {"thali": (fit.labels, fit.log_density(test).mean())}
     found |= {f"PCA({rank})": pca_then_bic(train, test, rank) for rank in (10, 20, 50)}
     for method, (own, density) in found.items():
