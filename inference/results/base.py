@@ -43,21 +43,25 @@ class Summary:
         What is wrong with the chains, if anything is, and the fit's notes.
     lines : tuple of str
         Each cluster in words.
+    choices : tuple of str
+        The form of the model, where the table may decide that.
     """
 
     headline: str
     table: pd.DataFrame
     remarks: tuple[str, ...]
     lines: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         table = self.table.to_string(max_rows=30, max_cols=10, float_format=_short)
         tables = [table] if len(self.table) else []
-        return "\n".join([self.headline, *tables, *self.lines, *self.remarks])
+        return "\n".join([self.headline, *tables, *self.lines, *self.choices, *self.remarks])
 
     def _repr_html_(self) -> str:
         table = self.table.to_html(max_rows=30, max_cols=12, float_format=_short)
-        headline, *remarks = map(html.escape, (self.headline, *self.lines, *self.remarks))
+        sentences = self.headline, *self.lines, *self.choices, *self.remarks
+        headline, *remarks = map(html.escape, sentences)
         body = f"<p><b>{headline}</b></p>{table}" + "".join(f"<p>{r}</p>" for r in remarks)
         # The classes stop notebooks from reading a $ in a column's name as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

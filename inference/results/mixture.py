@@ -254,7 +254,7 @@ class MixtureFit(Fit, MixturePredictive):
             for x in self.families
             if x.structure and len(x.columns) > 1
         ]
-        return replace(super().summary(), lines=(*self._lines, *told))
+        return replace(super().summary(), lines=self._lines, choices=tuple(told))
 
     def partition(self, loss: str = "vi") -> Any:
         """The labels of least expected loss, "vi" or "binder", numbered by their own sizes.
