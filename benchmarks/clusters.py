@@ -4,9 +4,7 @@
 are installed.
 """
 
-import argparse
 import time
-import warnings
 from importlib import resources, util
 
 import numpy as np
@@ -17,6 +15,8 @@ from sklearn import datasets
 from sklearn.metrics import adjusted_rand_score
 
 import thali
+
+from .command import run_parts
 
 QUIET = {"cores": 1, "progressbar": False}
 SHORT = {"draws": 50, "tune": 40, "chains": 2, **QUIET}
@@ -81,10 +81,4 @@ def real():
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (single, three, real)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    warnings.simplefilter("ignore", UserWarning)
-    for part in parser.parse_args().parts or parts:
-        print(f"\n{parts[part].__doc__}")
-        parts[part]()
+    run_parts(__doc__, single, three, real)

@@ -3,15 +3,15 @@
 The peer needs `uv run --with stepmix`.
 """
 
-import argparse
 import time
-import warnings
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 import thali
+
+from .command import run_parts
 
 QUIET = {"random_seed": 0, "progressbar": False}
 SCALE = np.arange(1, 6)
@@ -106,10 +106,4 @@ def coverage(tables=200, rows=300):
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (speed, scaling, coverage)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    warnings.simplefilter("ignore")
-    for part in parser.parse_args().parts or parts:
-        print(f"\n{parts[part].__doc__}", flush=True)
-        parts[part]()
+    run_parts(__doc__, speed, scaling, coverage)

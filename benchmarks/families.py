@@ -3,9 +3,7 @@
 The family is the von Mises of docs/families.md, taken from that page.
 """
 
-import argparse
 import tempfile
-import warnings
 
 import arviz as az
 import numpy as np
@@ -16,6 +14,7 @@ from von_mises import VonMises
 
 import thali
 
+from .command import run_parts
 from .scale import in_new_process
 from .timing import timed_chain
 
@@ -121,10 +120,4 @@ def first_run():
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (speed, first_run)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    warnings.simplefilter("ignore")
-    for part in parser.parse_args().parts or parts:
-        print(f"\n{parts[part].__doc__}", flush=True)
-        parts[part]()
+    run_parts(__doc__, speed, first_run)

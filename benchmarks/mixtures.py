@@ -1,8 +1,6 @@
 """The mixture's speed and accuracy beside its peers: python -m benchmarks.mixtures [PART...]."""
 
-import argparse
 import time
-import warnings
 
 import arviz as az
 import numpy as np
@@ -14,6 +12,7 @@ from workloads import workload
 
 import thali
 
+from .command import run_parts
 from .peers import installed, run_peer
 from .timing import timed_chain
 
@@ -135,12 +134,4 @@ def galaxies():
 
 
 if __name__ == "__main__":
-    parts = {
-        f.__name__: f for f in (sweeps, process, whole, real, galaxies, recovery, recovery_large)
-    }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    warnings.simplefilter("ignore", UserWarning)
-    for part in parser.parse_args().parts or parts:
-        print(f"\n{parts[part].__doc__}")
-        parts[part]()
+    run_parts(__doc__, sweeps, process, whole, real, galaxies, recovery, recovery_large)

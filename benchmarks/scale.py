@@ -1,13 +1,11 @@
 """Large tables, threads, Dask and start-up: python -m benchmarks.scale [PART...]."""
 
-import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +16,7 @@ from workloads import BLOBS, blobs, features, workload
 import thali
 from thali.inference.mixture.moves.sweep import propose_labels
 
+from .command import run_parts
 from .timing import timed_chain
 
 ONE = {"chains": 1, "progressbar": False}
@@ -177,10 +176,4 @@ def startup():
 
 if __name__ == "__main__":
     # Memory comes first, because a new process inherits its parent's record.
-    parts = {f.__name__: f for f in (memory, em, flops, threads, cluster, startup, rare)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    warnings.simplefilter("ignore")
-    for part in parser.parse_args().parts or parts:
-        print(f"\n{parts[part].__doc__}", flush=True)
-        parts[part]()
+    run_parts(__doc__, memory, em, flops, threads, cluster, startup, rare)

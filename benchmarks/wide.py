@@ -3,12 +3,10 @@
 The sentences need `uv run --with onnxruntime,huggingface_hub --with "tokenizers<1"`.
 """
 
-import argparse
 import ast
 import importlib.util
 import resource
 import time
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -21,6 +19,8 @@ from sklearn.mixture import GaussianMixture
 from workloads import EMBEDDED, embedded, workload
 
 import thali
+
+from .command import run_parts
 
 QUIET = {"random_seed": 0, "progressbar": False}
 TOPICS = (
@@ -130,10 +130,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (speed, recovery, peers, text)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    warnings.simplefilter("ignore")
-    for part in parser.parse_args().parts or parts:
-        print(f"\n{parts[part].__doc__}", flush=True)
-        parts[part]()
+    run_parts(__doc__, speed, recovery, peers, text)
