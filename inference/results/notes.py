@@ -26,7 +26,12 @@ def remarks_on(table: Table) -> list[str]:
     """How the columns were read, unless all are plain measurements."""
     read: dict[str, list[str]] = {}
     for name, column in zip(table.names, table.schema, strict=True):
-        if column.kind in _READ_AS:
+        if column.appended:
+            continue
+        if column.roles:
+            for role in column.roles:
+                read.setdefault(role.capitalize().replace("_", " "), []).append(str(name))
+        elif column.kind in _READ_AS:
             read.setdefault(_READ_AS[column.kind], []).append(str(name))
         elif column.note:
             how = "Left out" if column.kind == "ignore" else "Measured"

@@ -36,7 +36,7 @@ def encode(cells: Cells, j: int, column: Column) -> tuple[np.ndarray, pd.Series 
             for code, label in zip(found, labels, strict=True)
         ]
         numbers = np.array(found, float)
-    elif column.kind != "ignore":
+    elif column.kind != "ignore" or column.roles:
         numbers, used = np.full(len(labels), np.nan), np.unique(which)
         numbers[used] = require_numbers(cells, j, labels[used])
     elif column.terms or column.support:

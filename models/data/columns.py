@@ -1,6 +1,6 @@
 """What one column of a table is: its kind, and the values that it can hold."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -68,6 +68,16 @@ class Column(Part):
     terms, intercept
         A column that others determine is `intercept` plus the sum of weight times value over
         `terms`, which are pairs of a column's position and its weight.
+    roles : tuple of str
+        The options that name it, such as "covariates". Its kind is then "ignore", as no family
+        describes it, unless it is "known". If it holds labels, it has `levels`.
+    appended : bool
+        Whether it was given as an array beside the table. Such columns come last, and no answer
+        shows them.
+    error : int or None
+        The position of the column that holds the standard deviations of its errors.
+    correlations : tuple
+        Pairs of positions: another column, and the one that holds their errors' correlations.
 
     Examples
     --------
@@ -89,6 +99,23 @@ class Column(Part):
     coded: bool = False
     terms: tuple[tuple[int, float], ...] = ()
     intercept: float = 0.0
+    roles: tuple[str, ...] = ()
+    appended: bool = False
+    error: int | None = None
+    correlations: tuple[tuple[int, int], ...] = ()
+
+    def moved(self, places: Mapping[int, int]) -> "Column":
+        """In a table of the columns that have new `places`. It loses its ties to any others."""
+        if not self.terms and self.error is None:
+            return self
+        terms = tuple((places[k], weight) for k, weight in self.terms if k in places)
+        pairs = (pair for pair in self.correlations if places.keys() >= set(pair))
+        return replace(
+            self,
+            terms=terms if len(terms) == len(self.terms) else (),
+            error=None if self.error is None else places.get(self.error),
+            correlations=tuple((places[other], places[at]) for other, at in pairs),
+        )
 
     @property
     def exact(self) -> bool:

@@ -75,7 +75,7 @@ def decide(
             schema[j] = Column("ignore", "as asked")
         else:
             tally = known[j] if j in known else Tally.of_column(cells, j, counts)
-            tallies[j] = _readable(cells, j, tally, asked.get(j))
+            tallies[j] = readable(cells, j, tally, asked.get(j))
     if not tallies:
         raise ValueError("columns= leaves out every column. Keep at least one.")
     if empty := [cells.columns[j] for j, tally in tallies.items() if not len(tally.values)]:
@@ -123,7 +123,7 @@ def decide(
     return tuple(schema[j] for j in range(len(cells.columns)))
 
 
-def _readable(cells: Cells, j: int, tally: Tally, kind: Any) -> Tally:
+def readable(cells: Cells, j: int, tally: Tally, kind: Any) -> Tally:
     """The column's tally, of numbers if its labels stand for numbers. A broken one is refused."""
     declared = isinstance(cells.dtypes.get(j), pd.CategoricalDtype)
     if tally.labelled and len(tally.values) and kind != "category":

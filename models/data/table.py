@@ -14,6 +14,7 @@ from .coding import as_array, as_series, decode, encode
 from .columns import Column, limits
 from .frames import Cells, as_frame, column_names, read_cells, unwrapped
 from .redundancy import find_relation
+from .roles import Roles, require_played
 from .scales import LIMIT, center_and_unit, plain_scales, spread_of_the_rest
 from .schema import decide, kinds_asked, positions_of, require_finite, steps_asked
 from .tallies import Tally
@@ -112,9 +113,22 @@ class Table:
         """The positions of the columns that are not left out."""
         return np.flatnonzero([column.kind != "ignore" for column in self.schema])
 
+    @cached_property
+    def width(self) -> int:
+        """The number of the user's own columns. Roles that were given as arrays follow them."""
+        return sum(not column.appended for column in self.schema)
+
+    def playing(self, *roles: str) -> list[int]:
+        """The positions of the columns that have one of these roles; by default, any role."""
+        return [
+            j
+            for j, column in enumerate(self.schema)
+            if column.roles and (not roles or set(roles) & set(column.roles))
+        ]
+
     def describe(self) -> pd.DataFrame:
         """A row for each column: its kind, and a note on what was decided."""
-        rows = [(column.kind, column.note) for column in self.schema]
+        rows = [(", ".join(column.roles) or column.kind, column.note) for column in self.schema]
         return pd.DataFrame(rows, self._header, ["kind", "note"])
 
     def positions(self, columns: Any) -> np.ndarray:
@@ -131,7 +145,12 @@ class Table:
         """Likewise, where none may be a column that was left out."""
         positions = self.positions(columns)
         for j in np.setdiff1d(positions, self.modelled):
-            raise ValueError(f"Column {self.columns[j]!r} was left out ({self.schema[j].note}).")
+            name, column = self.columns[j], self.schema[j]
+            if column.roles:
+                raise ValueError(
+                    f"Column {name!r} is among the {column.roles[0]}, and not modelled."
+                )
+            raise ValueError(f"Column {name!r} was left out ({column.note}).")
         return positions
 
     def select(self, positions: np.ndarray) -> "Table":
@@ -140,11 +159,7 @@ class Table:
         A determined column loses its relation unless all the columns in that are kept.
         """
         moved = {int(old): new for new, old in enumerate(positions)}
-        schema = [self.schema[position] for position in positions]
-        for j, column in enumerate(schema):
-            if column.terms:
-                terms = tuple((moved[k], weight) for k, weight in column.terms if k in moved)
-                schema[j] = replace(column, terms=terms if len(terms) == len(column.terms) else ())
+        schema = [self.schema[position].moved(moved) for position in positions]
         columns = tuple(self.columns[position] for position in positions)
         values = self.values.take(positions, axis=1)
         return replace(self, values=values, columns=columns, schema=tuple(schema))
@@ -221,10 +236,18 @@ class Table:
         if isinstance(rows, Table):
             self._require_width(rows)
             return require_in_range(rows, self)
-        return self.solved(self.recoded(self._arrange(rows), check_range=True))
+        new = self.solved(self.recoded(self._arrange(rows), check_range=True))
+        if self.playing():
+            require_played(new, fitting=False)
+        return new
 
     def recoded(self, cells: Cells, check_range: bool = False) -> "Table":
         """Cells whose columns are in this table's order, encoded by its schema."""
+        if absent := self.schema[len(cells.columns) :]:  # roles that were given as arrays
+            constants = [x.support[0] if x.support and not x.levels else np.nan for x in absent]
+            more = np.broadcast_to(constants, (len(cells.values), len(absent)))
+            columns = (*cells.columns, *self.columns[len(cells.columns) :])
+            cells = cells._replace(values=np.hstack([cells.values, more]), columns=columns)
         new = _encoded(cells, self.schema)
         if check_range:
             require_in_range(new, self)
@@ -243,7 +266,10 @@ class Table:
 
     def _arrange(self, rows: Any) -> Cells:
         plain = unwrapped(rows)
-        needed = [self.columns[j] for j in self.modelled]
+        if self.width < len(self.columns):
+            return self.select(np.arange(self.width))._arrange(rows)
+        used = {*self.modelled, *self.playing()} - {*self.playing("known", "sample_weight")}
+        needed = [self.columns[j] for j in sorted(used)]
         if (
             isinstance(plain, pd.Series)
             and len(self.columns) > 1
@@ -257,9 +283,11 @@ class Table:
             if not absent:
                 return read_cells(source, self.columns)
             if self.kind != "numpy":
+                roles = set(self.schema[self.columns.index(absent[0])].roles) - {"groups"}
+                how = ", with 0 for exact values" if "errors" in roles else ""
+                how = how if roles else ", filled with NaN if its values are unknown"
                 raise ValueError(
-                    f"The rows lack column {listed(absent)}, which the fit used. Add it, "
-                    "filled with NaN if its values are unknown."
+                    f"The rows lack column {listed(absent)}, which the fit used. Add it{how}."
                 )
             rows = source
         cells = read_cells([rows] if isinstance(rows, float | int) else rows)
@@ -281,6 +309,8 @@ class Table:
 
     def like(self, values: np.ndarray) -> Any:
         """Values of this table's shape, as the kind of object that came in, with its own labels."""
+        if self.width < len(self.columns):
+            return self.select(np.arange(self.width)).like(values[:, : self.width])
         coded = {
             j: self._decoded(values[:, j], j)
             for j, name in enumerate(self.columns)
@@ -333,7 +363,13 @@ class Table:
         return replace(self, index=None, verbatim={}).like(values)
 
 
-def read_table(data: Any, counts: Any = None, columns: Any = None, resolution: Any = None) -> Table:
+def read_table(
+    data: Any,
+    counts: Any = None,
+    columns: Any = None,
+    resolution: Any = None,
+    roles: Roles | None = None,
+) -> Table:
     """Check a table that is to be fitted, copy it, and decide what each column is.
 
     Parameters
@@ -348,6 +384,7 @@ def read_table(data: Any, counts: Any = None, columns: Any = None, resolution: A
         family of the user's own, for which it is read as plain numbers.
     resolution : float, sequence or mapping, optional
         The step to which each column of numbers was rounded. 0 takes its values as exact.
+    roles : Roles, optional
 
     Examples
     --------
@@ -358,16 +395,28 @@ def read_table(data: Any, counts: Any = None, columns: Any = None, resolution: A
     """
     if not isinstance(data, Table):
         cells = read_cells(data)
-        return table_of(cells, read_counts(counts, cells), columns, resolution, {})
+        return table_of(cells, read_counts(counts, cells), columns, resolution, {}, roles)
     return _checked(data if counts is None else replace(data, counts=read_counts(counts, data)))
 
 
 def table_of(
-    cells: Cells, counts: Any, columns: Any, resolution: Any, known: Mapping[int, Tally]
+    cells: Cells,
+    counts: Any,
+    columns: Any,
+    resolution: Any,
+    known: Mapping[int, Tally],
+    roles: Roles | None = None,
 ) -> Table:
     """As `read_table`. If `cells` are a sample, `known` has the tallies of the whole table."""
     asked, steps = kinds_asked(cells.columns, columns), steps_asked(cells.columns, resolution)
-    table = _encoded(cells, decide(cells, counts, asked, steps, known), counts)
+    if roles:
+        cast = roles.cast(cells)
+        kinds, steps = cast.kinds(asked), steps | dict.fromkeys(cast.errors, 0.0)
+        schema = cast.schema(decide(cast.cells, counts, kinds, steps, known), asked)
+        table = _encoded(cast.cells, schema, counts)
+        require_played(table, fitting=True)
+    else:
+        table = _encoded(cells, decide(cells, counts, asked, steps, known), counts)
     return _without_determined(_checked(table), asked.keys() | steps.keys())
 
 
