@@ -13,7 +13,7 @@ import numpy as np
 from ....models.features.links import Links, Ordered
 from ...numerics.jit import kernel, lean
 from ...numerics.streams import Stream, accept
-from ..links.cells import CellIntervals
+from ..links.cells import CellIntervals, origin_of
 from .cells import Noise
 
 _SWEEPS = 8
@@ -54,7 +54,7 @@ def draw_cuts(
     for n in range(len(x)):
         for d in ratings.columns:
             low, high = np.uint64(cells.ends[n, d, 0]), np.uint64(cells.ends[n, d, 1])
-            share = (x[n, d] - edges[low]) / (edges[high] - edges[low])
+            share = (x[n, d] + origin_of(cells, n, d) - edges[low]) / (edges[high] - edges[low])
             if edges[low] == -math.inf:
                 share = 1.0
             weight = noise.weights[n] / noise.variances[d] * (high - low == 1)

@@ -24,23 +24,33 @@ class CellIntervals(NamedTuple):
     edges : (places,)
     shaped, exact : (D,), bool
         `exact` is whether a column has only exact cells and gaps, which are quicker to score.
+    origins : (N, D)
+        A known mean that is yet to be taken from each cell's ends. It has no rows if there is none.
     """
 
     ends: np.ndarray
     edges: np.ndarray
     shaped: np.ndarray
     exact: np.ndarray
+    origins: np.ndarray = np.empty((0, 0))
 
     def take(self, rows: np.ndarray | slice) -> "CellIntervals":
-        return self._replace(ends=np.ascontiguousarray(self.ends[rows]))
+        origins = np.ascontiguousarray(self.origins[rows]) if len(self.origins) else self.origins
+        return self._replace(ends=np.ascontiguousarray(self.ends[rows]), origins=origins)
+
+
+@inlined
+def origin_of(cells: CellIntervals, n: int, d: int) -> float:
+    return cells.origins[n, d] if len(cells.origins) else 0.0
 
 
 @inlined
 def interval(cells: CellIntervals, n: int, d: int) -> tuple[float, float]:
     lower, upper = cells.ends[n, d, 0], cells.ends[n, d, 1]
     if cells.shaped[d]:
-        return cells.edges[np.uint64(lower)], cells.edges[np.uint64(upper)]
-    return lower, upper
+        lower, upper = cells.edges[np.uint64(lower)], cells.edges[np.uint64(upper)]
+    origin = origin_of(cells, n, d)
+    return lower - origin, upper - origin
 
 
 @inlined

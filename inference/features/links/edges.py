@@ -12,14 +12,15 @@ class Intervals:
     """It gives what `Links.bounds` would, but for all the ratings at once, and all the counts.
 
     Their distinct values have the `edges`: first the ratings' cuts, and then the counts' lower
-    and upper ends. Such columns have no known mean, and the others have `origin`.
+    and upper ends. `origin` is the known mean of each column, or of each cell.
     """
 
     def __init__(self, links: Links, x: np.ndarray, origin: Any = 0.0) -> None:
-        origin, each = np.full(x.shape[1], origin), links.by_column
+        origins, each = np.empty((0, 0)), links.by_column
         shaped = np.array([link.size > 0 for link in each])
-        if origin[shaped].any():
-            raise ValueError("The latent cells of ratings and counts cannot have a known mean.")
+        if np.ndim(origin) == 2 or np.any(origin * shaped):
+            origin, origins = 0.0, np.full(x.shape, origin, float)
+        origin = np.full(x.shape[1], origin)
         ends = np.stack(links.bounds(x, np.zeros(links.size)), axis=-1) - origin[:, None]
         self._gaps, cuts, counts = np.zeros(links.size), np.empty((3, 0)), np.empty((3, 0))
         for link, own, part in links:
@@ -40,7 +41,7 @@ class Intervals:
         self._cuts = *cuts[:2].astype(int), cuts[2]
         self._counts = Counted(0, counts[1], 0.0), counts[0], counts[2].astype(int)
         exact = np.array([isinstance(link, Measured) and link.exact for link in each])
-        self._cells = CellIntervals(np.ascontiguousarray(ends), np.empty(0), shaped, exact)
+        self._cells = CellIntervals(np.ascontiguousarray(ends), np.empty(0), shaped, exact, origins)
 
     def cells(self, shape: np.ndarray) -> CellIntervals:
         (places, pivots, outer), (link, values, powers) = self._cuts, self._counts
