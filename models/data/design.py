@@ -1,6 +1,7 @@
 """Columns that something is regressed on, as numbers."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -54,6 +55,10 @@ class Design(Part):
         names = tuple(f"{name} {i}" for i in range(size))
         positions = tuple(range(start, start + size))
         return cls(positions, (None,) * size, (0.0,) * size, (1.0,) * size, names)
+
+    def moved(self, places: Mapping[int, int]) -> Self:
+        """In a table where its columns have other `places`."""
+        return replace(self, positions=tuple(places[j] for j in self.positions))
 
     def __len__(self) -> int:
         return len(self.positions)

@@ -47,6 +47,8 @@ class Family(Part):
         The name of the dimension of its columns.
     shared : set of str
         Large parameters that components share. Draws hold them as `Shared`.
+    tilts : bool
+        Whether it is a factor of the weights. It then has `log_factors`, and no columns.
     """
 
     columns: tuple[int, ...] = ()
@@ -54,6 +56,7 @@ class Family(Part):
     prefix: str = ""
     dim: str = "measure"
     shared: ClassVar[frozenset[str]] = frozenset()
+    tilts: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -126,6 +129,30 @@ class Family(Part):
     def draw_rows(self, rng: np.random.Generator, which: np.ndarray, parts: Arrays) -> np.ndarray:
         """A row from each of the components `which`. NaN leaves a cell to another family."""
 
+    # A family may depend on other columns of the row, which it does not describe. The arrays
+    # `given` are then rows of the whole table.
+
+    @property
+    def given(self) -> tuple[int, ...]:
+        """The positions of those columns."""
+        return ()
+
+    def moved(self, places: Mapping[int, int]) -> Self:
+        """The same, in a table where they have other `places`."""
+        return self
+
+    def at(self, given: np.ndarray, parts: Arrays) -> tuple["Family", Arrays]:
+        """A family that depends on none, and its parameters: each component at a row of its own."""
+        return self, parts
+
+    def logp_given(self, cells: Any, given: Any, parameters: Mapping[str, Any]) -> Any:
+        return self.logp(cells, parameters)
+
+    def draw_given(
+        self, rng: np.random.Generator, which: np.ndarray, parts: Arrays, given: np.ndarray
+    ) -> np.ndarray:
+        return self.draw_rows(rng, which, parts)
+
     def observe(self, rows: np.ndarray) -> np.ndarray:
         """Turn true values into what would be recorded."""
         for j, kind in enumerate(self.kinds):
@@ -159,7 +186,7 @@ class Family(Part):
 
     def place_centers(self, posterior: Any, result: np.ndarray) -> None:
         """Put them among those of all the table's columns."""
-        result[:, self.columns] = self.centers(posterior)
+        result[:, list(self.columns)] = self.centers(posterior)
 
     def labels(self, posterior: Any) -> dict[int, list[str]]:
         """For each of its columns that holds labels, a few words on each cluster."""

@@ -14,9 +14,11 @@ from .categorical import Categorical
 from .counts import Counts
 from .measurements import Measurements
 from .spikes import Spikes
+from .tilt import Tilt
 
 # Concentrations under which all components have the same chances, and each has a single level.
 _ALIKE, _PURE = 1e6, 1e-6
+_KNOWN = 1e-100  # so that no likeness between rows outweighs their having different names
 
 
 def choose_families(table: Table, columns: Any, options: Measurements) -> tuple[Family, ...]:
@@ -39,19 +41,26 @@ def choose_families(table: Table, columns: Any, options: Measurements) -> tuple[
         whole = len(where["columns"]) == len(table.columns)
         part = table if whole else table.select(np.array(where["columns"]))
         prior = options.prior.select(where["columns"], len(table.columns))
-        if all(kind.exact for kind in where["kinds"]):
+        if all(kind.exact and kind.error is None for kind in where["kinds"]):
             where["kinds"] = ()
-        families.append(replace(replace(options, prior=prior).family_of(part), **where))
+        families.append(replace(options, prior=prior).family_in(table, part, where))
+    elif table.playing("predictors"):
+        raise ValueError(
+            "predictors move the means of continuous columns, and the table has none. Use "
+            "covariates, or columns= to read some as 'continuous'."
+        )
     if where := place("category", "ordinal"):
         lone = len(table.modelled) == 1 and not _is_a_scale(where["kinds"][0])
-        families.append(Categorical(**where).with_prior(_PURE if lone else np.nan))
+        pinned = [_KNOWN if x.roles else _PURE if lone else np.nan for x in where["kinds"]]
+        families.append(Categorical(**where).with_prior(pinned))
     if where := place("count"):
         counts = Counts(**where)
         families.append(counts.with_prior(counts.cells(table.values), table.counts))
     if where := place(spiked=True):
         coded = [kind.coded for kind in where["kinds"]]
         families.append(Spikes(**where).with_prior(np.where(coded, _ALIKE, np.nan)))
-    return _with_own(table, families, own)
+    tilts = (Tilt.of(table),) if table.playing("covariates", "groups") else ()
+    return _with_own(table, families, own) + tilts
 
 
 def _with_own(table: Table, families: list[Family], own: dict[int, Any]) -> tuple[Family, ...]:

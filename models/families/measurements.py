@@ -1,15 +1,19 @@
 """The family of a table's measurements, from the builder's options."""
 
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
+from ..data.design import Design
 from ..data.table import Table
 from ..options import one_of, whole_number
 from .base import Family
-from .gaussian.covariance import Covariance
+from .gaussian.covariance import MOST_DENSE, Covariance
+from .gaussian.errors import Deconvolved
 from .gaussian.floor import least_spread
 from .gaussian.priors import ComponentPrior, gaussian
+from .gaussian.regression import COEFFICIENT_PRECISION, Regression
 from .low_rank.family import LowRank
 from .low_rank.sample import Sample
 from .low_rank.sketch import Sketch
@@ -20,12 +24,16 @@ _LEAST_SPREAD = 0.1  # of a typical cluster's scores, beside the error that they
 
 @dataclass(frozen=True)
 class Measurements:
-    """The options of `gaussian_mixture` with those names, and whether the rows are on Dask."""
+    """The options of `gaussian_mixture` with those names, and what else bears on them.
+
+    That is whether the rows are on Dask, and the `roles` that the table's columns play.
+    """
 
     family: str
     covariance: str
     prior: ComponentPrior
     sharded: bool = False
+    roles: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         one_of("family", self.family, ["normal", "student-t"])
@@ -34,6 +42,12 @@ class Measurements:
             whole_number("rank", self.prior.rank, 0)
             if self.covariance not in ("auto", "factor"):
                 raise ValueError('The prior sets rank, which only covariance="factor" has.')
+        if {"errors", "predictors"} <= set(self.roles):
+            raise ValueError("errors cannot go with predictors. Leave out one of them.")
+        if self._conditioning and self.family != "normal":
+            raise ValueError(
+                f"{self._conditioning} cannot go with family={self.family!r}. Leave out one of them."
+            )
         if self._asks_for_factors and self._obstacle:
             raise ValueError(
                 f'covariance="factor" cannot go with {self._obstacle}. Leave out one of them.'
@@ -42,6 +56,11 @@ class Measurements:
     @property
     def _asks_for_factors(self) -> bool:
         return self.covariance == "factor" or self.prior.rank is not None
+
+    @property
+    def _conditioning(self) -> str | None:
+        """The role, if any, that changes each row's Gaussian."""
+        return next((role for role in self.roles if role in ("errors", "predictors")), None)
 
     @property
     def _set(self) -> list[str]:
@@ -53,10 +72,36 @@ class Measurements:
         """What rules out the structure "factor"."""
         if self.sharded:
             return "a Dask collection"
+        if self._conditioning:
+            return self._conditioning
         if self.family != "normal":
             return f"family={self.family!r}"
         others = [x for x in self._set if x not in ("mean_precision", "excess_dof", "rank")]
         return f"a prior that sets {others[-1]}" if others else None
+
+    def family_in(self, table: Table, measured: Table, where: dict[str, Any]) -> Family:
+        """The family of the `measured` part of a table. `where` has its columns and kinds there."""
+        family = replace(self.family_of(measured), **where)
+        if not self._conditioning:
+            return family
+        own = {each.name: getattr(family, each.name) for each in fields(family)}
+        if self._conditioning == "predictors":
+            design = Design.of(table, "predictors")
+            if len(design) + len(family.columns) > MOST_DENSE:
+                raise ValueError(
+                    f"predictors and continuous columns can number at most {MOST_DENSE} together."
+                )
+            prior = {"units": np.array(design.units), "coefficient_precision": COEFFICIENT_PRECISION}
+            return Regression(**own, **prior, design=design)
+        for j, kind in zip(family.columns, family.kinds, strict=True):
+            if kind.floor is not None or kind.ceiling is not None:
+                name = table.columns[j]
+                raise ValueError(
+                    f"errors cannot go with a clipped column, and {name!r} is one "
+                    f"({table.schema[j].note}). Leave it out, or take its values as exact with "
+                    f"resolution={{{name!r}: 0}}."
+                )
+        return Deconvolved(**own)
 
     def family_of(self, table: Table) -> Family:
         """A prior on the covariances themselves is taken to be about full ones."""

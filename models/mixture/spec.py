@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from ..core import UnknownSizeModel, UnsupportedModelError
 from ..data.table import Table
 from ..families.base import Family
-from ..families.product import Mixture
+from ..families.product import Mixture, tilt_of, with_given
 from ..hyperpriors import LearnedGammaRV
 from ..part import Part
 from ..spec import Gamma, Matcher, Spec
@@ -84,14 +84,18 @@ class MixtureSpec(Spec):
                 weights = Weights("weights", weights.given, self.slots, dims="component")
             parameters: dict[str, Any] = {}
             for family in self.families:
-                parameters |= family.named(family.declare(weights if self.varies else self.slots))
+                slots = weights if self.varies or family.tilts else self.slots
+                parameters |= family.named(family.declare(slots))
+            values = pt.constant(self.values)
             x = Mixture(
                 "x",
                 weights,
                 self.families,
                 parameters,
                 counts=self.counts,
-                observed=pt.constant(self.values),
+                labels=self.labels,
+                observed=values,
+                given=values,
                 width=len(table.columns),
                 dims=("row", across),
             )
@@ -103,18 +107,29 @@ class MixtureSpec(Spec):
         """The reverse of `build`, for any observed `Mixture`."""
         found, op = matcher.parameters(likelihood), likelihood.owner.op
         (weights, counts, labels), parameters = found[:3], op.by_name(found)
-        families = tuple(each.recover(matcher, each.own(parameters)) for each in op.families)
+        families = tuple(
+            each.recover(matcher, each.own(parameters) | {"weights": weights})
+            if each.tilts
+            else each.recover(matcher, each.own(parameters))
+            for each in op.families
+        )
         shared = {each.prefix + name for each in op.families for name in each.shared}
         slots = matcher.length(
             next((x for k, x in parameters.items() if k not in shared), weights.T)
         )
         if weights.ndim == 1 and (taken := matcher.take("weights", weights, WeightsRV)) is not None:
-            values = [matcher.learn(f"weights.{i}", each, Gamma) for i, each in enumerate(taken)]
+            learned = () if tilt_of(families) else (Gamma,)
+            values = [matcher.learn(f"weights.{i}", x, *learned) for i, x in enumerate(taken)]
             names = tuple(each.name for each in taken)
             weighting: Any = Weighting(weights.owner.op.prior, tuple(values), names)
         else:
             weighting = weights
-        spec = cls(families, weighting, slots, matcher.observed(likelihood), counts, labels)
+        rows = with_given(matcher.observed(likelihood), op.given(found))
+        spec = cls(families, weighting, slots, rows, counts, labels)
+        if tilt_of(families) and (spec.infinite or weighting is weights):
+            raise UnsupportedModelError(
+                "covariates and groups need thali.Weights, under FixedNumber or FiniteMixtures"
+            )
         if spec.varies and any(each is not weights for each in matcher.slots):
             raise UnsupportedModelError(
                 f"{weights.name!r} varies in size, so the priors of the components must be given "

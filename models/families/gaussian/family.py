@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -82,6 +82,10 @@ class Gaussian(Family):
         place: Any = {"columns": self.columns, "prefix": self.prefix, "dim": self.dim}
         return type(self)(**place, kinds=self.kinds, covariance=self.covariance)
 
+    def plain(self) -> "Gaussian":
+        """With only the fields of this class."""
+        return Gaussian(**{each.name: getattr(self, each.name) for each in fields(Gaussian)})
+
     def declare(self, slots: Any) -> dict[str, Any]:
         name, structure, columns = self.prefix.__add__, self.covariance, len(self.columns)
         pm.modelcontext(None).add_coord(name("entry"), range(structure.width(columns)))
@@ -125,21 +129,22 @@ class Gaussian(Family):
         )
 
     def logp(self, cells: Any, parameters: Mapping[str, Any]) -> Any:
-        """Complete rows share one factorisation. A row with gaps has its own."""
+        """Complete rows share one factorisation. `means` may be (row, component, column)."""
         if self.kinds:
             return recorded_logp(self, cells, parameters)
         algebra = InverseWishartFactorsRV(covariance=self.covariance, columns=len(self.columns))
         means, factors, gaps = parameters["means"], parameters["factors"], pt.isnan(cells)
         complete = isinstance(cells, Constant) and not np.isnan(cells.data).any()
         cells = cells if complete else pt.where(gaps, 0.0, cells)
-        distances = algebra.distances(factors, cells - means[:, None]).T
+        residuals = cells - pt.atleast_3d(means).dimshuffle(1, 0, 2)
+        distances = algebra.distances(factors, residuals).T
         terms = self.log_standard(distances, algebra.columns, parameters)
         terms -= algebra.log_det(factors)
         if not complete:
             # The first row stands in where there is none, as an empty batch cannot be factored.
             rows = gaps.any(axis=1)[:1].set(np.array(True)).nonzero()[0]
             seen = ~gaps[rows][:, None]
-            distances, log_dets = _marginal(algebra, cells[rows][:, None] - means, seen, factors)
+            distances, log_dets = _marginal(algebra, residuals[:, rows].swapaxes(0, 1), seen, factors)
             marginal = self.log_standard(distances, seen.sum(-1), parameters) - log_dets
             terms = terms[rows].set(marginal)
         positive = factors[:, algebra.diagonal] > 0

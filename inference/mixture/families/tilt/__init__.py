@@ -1,0 +1,1 @@
+"""The kernel of weights that depend on covariates and groups."""
