@@ -2,6 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from .draws import Arrays, Draw
 from .numerics.streams import Stream, open_stream
+
+_WATCHED_PARTS = 8
 
 _this_thread = threading.local()
 
@@ -32,21 +35,29 @@ def checkpoint() -> None:
         raise StoppedError
 
 
+def largest(sizes: np.ndarray) -> list[float]:
+    """The first few in falling order, and then zeros: of a draw's parts, in a form to `watch`."""
+    return (sorted(sizes.tolist(), reverse=True) + [0.0] * _WATCHED_PARTS)[:_WATCHED_PARTS]
+
+
 class Chain(ABC):
     """A source of posterior draws.
 
     An engine calls `prepare` once, and for each chain `start` on a shallow copy, then `advance`
-    and, after warm-up, `record`.
+    and, after warm-up, `record`. The copies may take turns, so none may change what they share.
 
     Attributes
     ----------
     default_tune : int
+    may_end_tuning : bool
+        Whether its warm-up may be cut short, once the chains have settled.
     iteration, tune, draws : int
         The draws made since `start`, which whoever calls `advance` counts; the length of warm-up;
         and that of the rest.
     """
 
     default_tune: int
+    may_end_tuning = True
 
     def prepare(self) -> None:
         """Do once, before chains go to other processes, what each would otherwise do for itself."""
@@ -55,6 +66,10 @@ class Chain(ABC):
         """Begin afresh. An override also sets every value to a start of its own."""
         self.rng, self.tune, self.draws, self.iteration = rng, tune, draws, 0
         self.__dict__.pop("stream", None)
+
+    def replan(self, tune: int, draws: int) -> None:
+        """Go on, with warm-up ended early or with more draws than were planned."""
+        self.tune, self.draws = tune, draws
 
     @property
     def tuning(self) -> bool:
@@ -72,6 +87,13 @@ class Chain(ABC):
     @abstractmethod
     def record(self, statistics: dict[str, Any]) -> Draw | None:
         """Copies of what a fit needs of the last draw; None, to thin it out."""
+
+    def watch(self, statistics: dict[str, Any]) -> Sequence[float]:
+        """What draws="auto" makes precise: the last draw's number of parts, and then others.
+
+        They are as many in every draw, and the same in any order of its parts.
+        """
+        return 0, statistics["loglik"]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "stream"}

@@ -1,6 +1,6 @@
 """Posterior draws as named arrays, from the chain to the saved file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -87,6 +87,19 @@ class Draws:
 def spaced(length: int, wanted: int) -> np.ndarray:
     """`wanted` evenly spaced places in a chain, the last of which is its end."""
     return np.arange(1, wanted + 1) * length // wanted - 1
+
+
+def spacing(draws: int, wanted: float) -> int:
+    """The widest that keeps `wanted` draws. As a power of two, it nests in a shorter chain's."""
+    return 1 << max(0, int(draws / wanted).bit_length() - 1)
+
+
+def spacing_of(chains: Sequence[Sequence[Any]], kept: Callable[[Any], bool]) -> int:
+    """The least power of two at whose multiples every chain's draws were `kept`."""
+    every, length = 1, max(map(len, chains))
+    while every < length and not all(kept(each) for chain in chains for each in chain[::every]):
+        every *= 2
+    return every
 
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

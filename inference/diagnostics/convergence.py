@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..draws import FEWEST_DRAWS
+from . import mixing
 
 FEWEST_EFFECTIVE_DRAWS = 40
 R_HAT_OF_ONE = 1.05
@@ -86,9 +86,8 @@ def check_convergence(draws: Mapping[str, ArrayLike], disagreement: float = 0.0)
             continue
         series = series if varies.all() else series[:, :, varies]
         worst = _most_suspect(series)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            r_hat[name] = float(np.nan_to_num(_arviz().rhat(worst), nan=1, posinf=np.inf).max())
-            ess[name] = float(_arviz().ess(worst).min())
+        r_hat[name] = float(mixing.r_hat(worst).max())
+        ess[name] = float(mixing.effective_draws(worst).min())
         faults += _faults(name, series, r_hat[name], ess[name])
     if disagreement > DISAGREEMENT:
         faults.append((2, f"The chains group the rows differently: {_RUN_LONGER}."))
@@ -99,16 +98,11 @@ def check_convergence(draws: Mapping[str, ArrayLike], disagreement: float = 0.0)
     return Convergence(True, "No sign of trouble in the chains.", r_hat, ess)
 
 
-def _arviz() -> Any:
-    """ArviZ's statistics of arrays, which take a second to import."""
-    return import_module("arviz_stats.base").array_stats
-
-
 def _most_suspect(series: np.ndarray) -> np.ndarray:
     """The few entries (entry, chain, draw) that are worth the cost of ranking their draws."""
     entries = np.moveaxis(series, -1, 0)
     if len(series) == 1:
-        entries = _halves(entries)
+        entries = mixing.halves(entries)
     if len(entries) > 2 * _CHECKED:
         scores = np.hstack(
             [_scores(entries[at : at + _BLOCK]) for at in range(0, len(entries), _BLOCK)]
@@ -120,7 +114,7 @@ def _most_suspect(series: np.ndarray) -> np.ndarray:
 def _scores(entries: np.ndarray) -> np.ndarray:
     """Two rows: how much the chains differ in each entry's location, and in its spread."""
     centered = entries - entries.mean(axis=(1, 2), keepdims=True)
-    return np.array([_share_between(_halves(x)) for x in (centered, np.abs(centered))])
+    return np.array([_share_between(mixing.halves(x)) for x in (centered, np.abs(centered))])
 
 
 def _share_between(entries: np.ndarray) -> np.ndarray:
@@ -149,14 +143,9 @@ def _faults(name: str, series: np.ndarray, r_hat: float, ess: float) -> Iterator
 def _count_distance(series: np.ndarray) -> float:
     """The largest total variation distance of half a chain from all the draws together."""
     distance = 0.0
-    for entry in _halves(np.moveaxis(series, -1, 0)):
+    for entry in mixing.halves(np.moveaxis(series, -1, 0)):
         values, codes = np.unique(entry, return_inverse=True)
         shares = np.array([np.bincount(half, minlength=len(values)) for half in codes])
         shares = shares / entry.shape[1]
         distance = max(distance, np.abs(shares - shares.mean(axis=0)).sum(axis=1).max() / 2)
     return distance
-
-
-def _halves(entries: np.ndarray) -> np.ndarray:
-    half = entries.shape[-1] // 2
-    return np.concatenate([entries[..., :half], entries[..., -half:]], axis=-2)

@@ -29,7 +29,7 @@ def open_table(
         raise ValueError("counts cannot go with a Dask collection. Fit the short table here.")
     with phase("Surveying the table", sampling.progressbar):
         shards = Shards(table, sampling.client, columns, resolution)
-    return shards.sample, shards, replace(sampling, client=None, cores=1)
+    return shards.sample, shards, replace(sampling, client=None, cores=1, dear=True)
 
 
 def with_room[Result](run: Callable[[int, bool], Result], cap: int | None, slots: int) -> Result:

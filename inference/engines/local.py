@@ -1,38 +1,24 @@
-"""Run chains: one after another, in processes, or on the workers of a Dask client."""
+"""Run chains for as long as was asked, or as their draws need, and collect those."""
 
-import contextlib
-import multiprocessing
-import os
-import signal
-import tempfile
-import threading
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from concurrent import futures
-from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 from rich import progress
 from threadpoolctl import threadpool_limits
 
 from ..chain import Chain
-from ..draws import Draw
+from ..draws import Draw, spacing_of
 from ..results.notes import Note
-from .mapped import Mapped
 from .options import Sampling
 from .phases import phase
-from .worker import POLL, run_chain
+from .pools import Pool, open_pool
+from .stopping import Leg, first_leg, next_leg
+from .worker import POLL, Stretch
 
 _PATIENCE = 1.2  # seconds that chains get to hand in their draws after Ctrl-C
 
-
-class _Pool(NamedTuple):
-    submit: Callable[..., futures.Future[Any]]  # of a chain's number and generator, tune and draws
-    stop: Callable[[], object]
-    iterations: Any  # each chain's so far
+type _Records = list[list[Draw | None]]  # of each chain; None where a draw was thinned out
 
 
 def run_chains(chain: Chain, sampling: Sampling) -> tuple[list[list[Draw]], list[Note]]:
@@ -40,25 +26,13 @@ def run_chains(chain: Chain, sampling: Sampling) -> tuple[list[list[Draw]], list
 
     A seed gives the same draws wherever the chains run.
     """
-    tune = chain.default_tune if sampling.tune is None else sampling.tune
-    if sampling.client is not None:
-        opened = _on_dask(chain, sampling)
-    else:
+    if sampling.client is None:
         with phase("Preparing the sampler", sampling.progressbar):
             chain.prepare()
-        opened = (_here if (sampling.cores or 1) == 1 else _in_processes)(chain, sampling)
     # Chains' products are small, and BLAS's threads would only fight the other chains'.
-    with threadpool_limits(1, "blas"), opened as pool:
-        tasks = [
-            pool.submit(number, rng, tune, sampling.draws)
-            for number, rng in enumerate(sampling.generators())
-        ]
+    with threadpool_limits(1, "blas"), open_pool(chain, sampling) as pool:
         try:
-            _wait(tasks, pool, tune + sampling.draws, bool(sampling.progressbar))
-        except KeyboardInterrupt:
-            pool.stop()
-            done = futures.wait(tasks, _PATIENCE).done
-            return _cut_short([t.result() for t in tasks if t in done and not t.exception()])
+            return _run_legs(first_leg(chain, sampling), pool, sampling)
         except futures.BrokenExecutor as error:
             raise RuntimeError(
                 "A chain's process died. Either the system killed it, usually for lack of memory, "
@@ -66,38 +40,78 @@ def run_chains(chain: Chain, sampling: Sampling) -> tuple[list[list[Draw]], list
             ) from error
         finally:
             pool.stop()
-    return _kept([task.result() for task in tasks]), []
 
 
-def _wait(tasks: list[futures.Future[Any]], pool: _Pool, length: int, show: bool) -> None:
-    """Show progress until all chains end, or one fails."""
-    columns = (
+def _run_legs(first: Leg, pool: Pool, sampling: Sampling) -> tuple[list[list[Draw]], list[Note]]:
+    legs, numbers = [first], range(sampling.chains)
+    records: _Records = [[] for _ in numbers]
+    watched: list[np.ndarray] = []  # of each leg: (quantity, chain, iteration)
+    tasks: list[futures.Future[Stretch]] = []
+    try:
+        with _bars(sampling) as bars:
+            while True:
+                tasks = [pool.submit(number, tuple(legs)) for number in numbers]
+                _wait(tasks, pool, legs[-1], bars)
+                made, tasks = [task.result() for task in tasks], []
+                records = _thinned([a + b.records for a, b in zip(records, made, strict=True)])
+                if not sampling.automatic:
+                    break
+                watched.append(np.moveaxis(np.array([each.watched for each in made]), 2, 0))
+                if not (leg := next_leg(legs[-1], np.concatenate(watched, axis=2), sampling)):
+                    break
+                legs.append(leg)
+    except KeyboardInterrupt:
+        pool.stop()
+        done = futures.wait(tasks, _PATIENCE).done
+        for own, task in zip(records, tasks, strict=False):
+            if task in done and not task.exception():
+                own += task.result().records
+        return _cut_short(records)
+    return _kept(records), []
+
+
+def _bars(sampling: Sampling) -> progress.Progress:
+    bars = progress.Progress(
         "{task.description}{task.fields[doing]}",
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        auto_refresh=False,
+        disable=not sampling.progressbar,
     )
-    with progress.Progress(
-        *columns, progress.TimeElapsedColumn(), auto_refresh=False, disable=not show
-    ) as bars:
-        lines = [
-            bars.add_task(f"Chain {number}", total=length, doing="") for number in range(len(tasks))
-        ]
-        waiting = set(tasks)
-        while waiting:
-            done, waiting = futures.wait(waiting, POLL, futures.FIRST_EXCEPTION)
-            for task in done:
-                task.result()
-            for line, task, made in zip(lines, tasks, pool.iterations, strict=False):
-                searching = ", searching" * (task.running() and not made)
-                bars.update(line, completed=length if task.done() else made, doing=searching)
-            bars.refresh()
+    for number in range(sampling.chains):
+        bars.add_task(f"Chain {number}", total=None, doing="")
+    return bars
 
 
-def _kept(chains: list[list[Draw | None]]) -> list[list[Draw]]:
-    return [list(each) for each in zip(*filter(all, zip(*chains, strict=False)), strict=True)]  # type: ignore[arg-type]
+def _wait(
+    tasks: Sequence[futures.Future[Stretch]], pool: Pool, leg: Leg, bars: progress.Progress
+) -> None:
+    """Show progress until all chains end the leg, or one fails."""
+    waiting, total = set(tasks), min(leg.end, leg.tune) + leg.draws
+    while waiting:
+        done, waiting = futures.wait(waiting, POLL, futures.FIRST_EXCEPTION)
+        for task in done:
+            task.result()
+        for line, task, made in zip(bars.task_ids, tasks, pool.iterations, strict=False):
+            searching = ", searching" * (task.running() and not made)
+            bars.update(
+                line, total=total, completed=leg.end if task.done() else made, doing=searching
+            )
+        bars.refresh()
 
 
-def _cut_short(chains: list[list[Draw | None]]) -> tuple[list[list[Draw]], list[Note]]:
+def _thinned(chains: _Records) -> _Records:
+    """Only the evenly spaced draws that all chains have: a longer one keeps fewer."""
+    every = spacing_of(chains, bool)
+    return [[None if i % every else each for i, each in enumerate(chain)] for chain in chains]
+
+
+def _kept(chains: _Records) -> list[list[Draw]]:
+    return [list(filter(None, chain)) for chain in _thinned(chains)]
+
+
+def _cut_short(chains: _Records) -> tuple[list[list[Draw]], list[Note]]:
     """Cut chains to one length, dropping short ones where that keeps more draws."""
     lengths = np.array([len(chain) for chain in chains])
     if not lengths.any():
@@ -106,69 +120,3 @@ def _cut_short(chains: list[list[Draw | None]]) -> tuple[list[list[Draw]], list[
     long = [chain[:length] for chain in chains if len(chain) >= length]
     text = f"Sampling was cut short by Ctrl-C. The fit has {len(long)} chain(s) of {length} draws."
     return _kept(long), [Note(text, "interrupted")]
-
-
-def _run(chain: Chain, board: Any, number: int, *arguments: Any) -> list[Draw | None]:
-    """`board` has each chain's iterations, and last whether to stop."""
-
-    def report(iterations: int) -> bool:
-        board[number] = iterations
-        return not board[-1]
-
-    return run_chain(chain, *arguments, report)  # type: ignore[call-arg]
-
-
-@contextlib.contextmanager
-def _here(chain: Chain, sampling: Sampling) -> Iterator[_Pool]:
-    board = [0] * (sampling.chains + 1)
-    with futures.ThreadPoolExecutor(1) as pool:
-        submit = partial(pool.submit, partial(_run, chain, board))
-        yield _Pool(submit, partial(board.__setitem__, -1, 1), board)
-
-
-_of_process: list[Any] = []  # in a worker: the chain, and the board
-
-
-def _enter_process(*given: Any) -> None:
-    def end_with_parent() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    _of_process[:] = given
-
-
-def _run_in_process(*arguments: Any) -> list[Draw | None]:
-    return _run(*_of_process, *arguments)
-
-
-@contextlib.contextmanager
-def _in_processes(chain: Chain, sampling: Sampling) -> Iterator[_Pool]:
-    """Processes share the chain's table: by a fork, or else by mapping temporary files."""
-    context = sampling.context
-    board = context.RawArray("q", sampling.chains + 1)
-    with tempfile.TemporaryDirectory(prefix="thali-", ignore_cleanup_errors=True) as folder:
-        sent = chain if context.get_start_method() == "fork" else Mapped(chain, Path(folder))
-        pool = futures.ProcessPoolExecutor(sampling.cores, context, _enter_process, (sent, board))
-        try:
-            submit = partial(pool.submit, _run_in_process)
-            yield _Pool(submit, partial(board.__setitem__, -1, 1), board)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _run_on_worker(pickled: bytes, stop: Any, _: int, *arguments: Any) -> list[Draw | None]:
-    # Each task unpickles a chain of its own, as a worker's threads must not share one.
-    return run_chain(cloudpickle.loads(pickled), *arguments, lambda _: not stop.is_set())  # type: ignore[call-arg]
-
-
-@contextlib.contextmanager
-def _on_dask(chain: Chain, sampling: Sampling) -> Iterator[_Pool]:
-    from distributed import Event
-
-    client = sampling.client
-    stop = Event(f"thali-{uuid.uuid4().hex}", client)
-    pickled = client.submit(bytes, cloudpickle.dumps(chain), pure=False)
-    submit = partial(client.get_executor(pure=False).submit, _run_on_worker, pickled, stop)
-    yield _Pool(submit, stop.set, [0] * sampling.chains)

@@ -5,15 +5,24 @@ from typing import Any
 import numpy as np
 
 from ...models.features.spec import FeatureSpec
-from ..draws import Arrays, Draw
+from ..chain import largest
+from ..draws import Arrays, Draw, spacing
 from ..numerics.jit import lean_kernel
 from ..numerics.streams import uniform_at
 from .flexible.records import FlexibleRecord
 
+_FEWEST_HOLDERS = 10  # a feature with fewer comes and goes
+
 
 def kept_every(draws: int, rows: int) -> int:
     """The spacing of the draws whose Z a fit keeps: 250 a chain, and down to 50 on long tables."""
-    return max(1, draws // int(np.clip(1e6 / rows, 50, 250)))
+    return spacing(draws, np.clip(1e6 / rows, 50, 250))
+
+
+def watched(spec: FeatureSpec, loglik: float, counts: np.ndarray, loadings: np.ndarray) -> list:
+    """As `Chain.watch`. A feature's size is its variance, which its complement shares."""
+    sizes = counts * (spec.z.rows - counts) * np.vecdot(*[loadings / spec.noise.base] * 2)
+    return [np.count_nonzero(counts), loglik, *largest(sizes * (counts >= _FEWEST_HOLDERS))]
 
 
 @lean_kernel

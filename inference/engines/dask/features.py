@@ -6,6 +6,7 @@ are drawn on the workers, and the driver's moves condition on them. So are the l
 table of intervals.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +22,7 @@ from ...features.chain import FeatureChain
 from ...features.links.columns import ColumnMoves
 from ...features.links.intervals import IntervalSampler
 from ...features.predict.estimate import Estimate
-from ...features.records import record
+from ...features.records import kept_every, record, watched
 from ...features.state import new_state
 from ...numerics.pinning import pin
 from ...numerics.streams import draw_seed
@@ -77,10 +78,10 @@ def refuse_over_shards(spec: FeatureSpec, sampler: str, keep_assignments: bool) 
 class ShardedFeatureChain(Chain):
     """The whole table's sums, beside a `local` chain of the sample, whose parameters it moves.
 
-    `z` is that of the sample's rows, and is brought up to date only in one kept draw of `every`.
+    `z` is that of the sample's rows, and is brought up to date only for a whole record.
     """
 
-    default_tune, every = FeatureChain.default_tune, 1
+    default_tune = FeatureChain.default_tune
 
     def __init__(self, spec: FeatureSpec, shards: Shards) -> None:
         self.rows, self.shards = int(shards.sizes.sum()), shards
@@ -138,7 +139,8 @@ class ShardedFeatureChain(Chain):
             self.scales.values.copy(),
             prior.log_frequencies(sums.counts, self.rng),
         )
-        report, checkpoint = kept >= 0 and kept % self.every == 0, len(self.log) + 1 == CHECKPOINT
+        report = kept >= 0 and kept % kept_every(self.draws, len(self.sample.x)) == 0
+        checkpoint = len(self.log) + 1 == CHECKPOINT
         message = FeatureSweep(
             previous, self.key, np.flatnonzero(sums.z[0]), *parameters, report, checkpoint
         )
@@ -178,6 +180,10 @@ class ShardedFeatureChain(Chain):
         for i, reply in (client.gather(again) if again else {}).items():
             replies[i] = reply
         return replies
+
+    def watch(self, statistics: dict[str, Any]) -> Sequence[float]:
+        sums = self.sums
+        return watched(self.spec, statistics["loglik"], sums.counts[:-1], sums.loadings[:-1])
 
     def record(self, statistics: dict[str, Any]) -> Draw:
         values = self.local.write() | self.prior.write() | {"z": self.z}

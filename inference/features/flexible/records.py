@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from ....models.features.spec import FeatureSpec
-from ...draws import Arrays
+from ...draws import Arrays, spacing
 
 _KEPT_SCORES = 5_000_000  # numbers a chain, which is 20 MB
 _FEWEST_SCORED = 5  # draws a chain
@@ -24,7 +24,7 @@ def scored_every(spec: FeatureSpec, draws: int, every: int) -> int:
     """The spacing of the flexible draws whose factors and rows' scores a fit keeps."""
     scores = _USUAL_FEATURES + (spec.flexible.slots if spec.flexible else 0)
     number = max(_KEPT_SCORES // (scores * (len(spec.x) + 2 * spec.x.shape[1])), _FEWEST_SCORED)
-    return every * max(1, draws // every // number)
+    return max(every, spacing(draws, number))
 
 
 @dataclass(frozen=True)

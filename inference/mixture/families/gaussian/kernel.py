@@ -27,6 +27,7 @@ from .scoring import log_occam_factor
 from .state import new_tally
 
 _FINE = 0.7  # a step, in standard deviations given the columns before it
+_MOST_DOF_STEPS = 8
 _RAREST = 1 / 32  # the share of rounds that draw finely rounded cells
 
 
@@ -160,6 +161,9 @@ class GaussianBlock[F: Gaussian](Block[F]):
             entries=entries,
             latent=0.03 * self.latent,
         )
+        # Where a sweep costs many of them, ν takes enough steps to forget where it was.
+        sweep = rows.size * 2 * self.costs.sweep
+        self._dof_steps = int(np.clip(sweep / self.costs.parameters, 1, _MOST_DOF_STEPS))
         self.__setstate__({})
         settings = self.settings
         settings["conjugate"], settings["dof_step"] = family.mean_sd is None, 0.5
@@ -236,8 +240,11 @@ class GaussianBlock[F: Gaussian](Block[F]):
         factors = values["factors"].repeat(size // len(values["factors"]), 0)
         return {"means": values["means"], "factors": factors}, {n: values[n] for n in self._scalars}
 
+    def watch(self) -> list[float]:
+        return [float(self.settings[name]) for name in self._scalars]
+
     def draw(self, rng: np.random.Generator, stream: Stream, size: int, adaptation: float) -> None:
-        parameters.draw_dof(self.pinned, stream, size, adaptation)
+        parameters.draw_dof(self.pinned, stream, size, self._dof_steps, adaptation)
         parameters.draw_components(self.pinned, stream, size)
         if self.rounded is not None and self.rounding[0]:
             if adaptation and self.rounding[1]:

@@ -15,7 +15,9 @@ _NEGLIGIBLE = -32.0  # a log prior, 8 standard deviations out
 
 
 @lean_kernel
-def draw_dof(state: GaussianTally, stream: Stream, size: int, adaptation: float) -> None:
+def draw_dof(
+    state: GaussianTally, stream: Stream, size: int, steps: int, adaptation: float
+) -> None:
     """Update ν by a random walk on the logarithm of its excess. The step adapts while tuning.
 
     Under the conjugate prior the clusters' covariances are integrated out, as ν moves only slowly
@@ -24,15 +26,20 @@ def draw_dof(state: GaussianTally, stream: Stream, size: int, adaptation: float)
     settings = state.prior.settings[0]
     if not settings.learns_dof:
         return
-    before, current = settings.excess_dof, _log_dof_density(state, size)
-    growth = math.exp(settings.dof_step * stream.rng.standard_normal())
-    settings.excess_dof = settings.dof_lower + (before - settings.dof_lower) * growth
-    accepted = accept(stream.rng, _log_dof_density(state, size) - current)
-    # Beside a nearly singular covariance, rounding error grows with ν and would draw it on forever.
-    accepted &= growth < 1 or log_dof_prior(state) > _NEGLIGIBLE
-    if not accepted:
-        settings.excess_dof = before
-    settings.dof_step *= math.exp(adaptation * (accepted - 0.4))
+    current = _log_dof_density(state, size)
+    for _ in range(steps):
+        before = settings.excess_dof
+        growth = math.exp(settings.dof_step * stream.rng.standard_normal())
+        settings.excess_dof = settings.dof_lower + (before - settings.dof_lower) * growth
+        proposed = _log_dof_density(state, size)
+        accepted = accept(stream.rng, proposed - current)
+        # Beside a nearly singular covariance, rounding error grows with ν and would draw it on.
+        accepted &= growth < 1 or log_dof_prior(state) > _NEGLIGIBLE
+        if accepted:
+            current = proposed
+        else:
+            settings.excess_dof = before
+        settings.dof_step *= math.exp(adaptation * (accepted - 0.4))
 
 
 @lean
