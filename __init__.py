@@ -21,6 +21,8 @@ from .models.families.gaussian.factors import InverseWishartFactors, WishartScal
 from .models.families.gaussian.likelihood import GaussianMixture
 from .models.families.gaussian.means import ConjugateMeans, IndependentMeans
 from .models.families.gaussian.priors import ComponentPrior
+from .models.families.gaussian.regression import Coefficients
+from .models.families.tilt import group_effects
 from .models.features import buffet
 from .models.features.builder import latent_features
 from .models.features.flexible import flexible_gaussian
@@ -37,6 +39,7 @@ from .models.mixture.weights import WeightPrior, Weights
 __all__ = [
     "IBP",
     "BetaBernoulli",
+    "Coefficients",
     "ColumnGibbs",
     "ComponentPrior",
     "ConjugateMeans",
@@ -74,6 +77,7 @@ __all__ = [
     "flexible_gaussian",
     "gaussian",
     "gaussian_mixture",
+    "group_effects",
     "latent_features",
     "load",
     "plots",

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
+from ..models.data.roles import Roles
+from ..models.data.table import read_table
 from ..models.families.base import Family
 from ..models.families.gaussian.priors import ComponentPrior, as_prior
 from ..models.families.measurements import Measurements
@@ -17,6 +19,7 @@ from .chain import Chain
 from .diagnostics.partitions import Loss
 from .draws import Draws
 from .engines.dask.mixture import ShardedMixtureChain
+from .engines.dask.shards import is_distributed
 from .engines.fitting import deliver, open_table, with_room
 from .engines.local import run_chains
 from .engines.options import Sampling
@@ -37,6 +40,12 @@ def fit_mixture(
     family: str = "normal",
     prior: str | ComponentPrior = "conjugate",
     columns: Mapping[Any, str | Family] | None = None,
+    covariates: Any = None,
+    groups: Any = None,
+    known: Any = None,
+    predictors: Any = None,
+    errors: Any = None,
+    sample_weight: Any = None,
     counts: Any = None,
     resolution: Any = None,
     max_components: int | None = None,
@@ -62,6 +71,8 @@ def fit_mixture(
         The number of components, each of which is then a cluster. By default it is inferred.
     weights, covariance, family, prior, columns, counts, resolution
         As in `gaussian_mixture`.
+    covariates, groups, known, predictors, errors, sample_weight
+        The roles that columns play, as in `gaussian_mixture`.
     max_components : int, optional
         The most components that a draw can store. By default it grows until it does not bind.
     merge : bool
@@ -99,6 +110,12 @@ def fit_mixture(
     merge = yes_or_no("merge", merge)
     weight_prior, slots = choose_weights(components, weights, max_components)
     options = Measurements(family, covariance, as_prior(prior))
+    if roles := Roles(covariates, groups, known, predictors, errors, sample_weight):
+        if is_distributed(table):
+            raise ValueError(
+                f"{roles.given[0]} cannot go with a Dask collection. Fit a sample here."
+            )
+        table = read_table(table, counts, columns, resolution, roles)
     rows, shards, sampling = open_table(table, sampling, counts, columns, resolution)
     sampling, threads = sampling.share_cores(rows.values.size)
     with phase("Choosing the model", progressbar):

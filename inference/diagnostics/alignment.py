@@ -163,7 +163,8 @@ def find_clusters(
     probes = table.values[drawn.rows[_choose_probes(reference, drawn.counts, rng)]]
     few = densities.take(chosen[0, :: max(1, chosen.shape[1] // 8)])
     flat, sharp = probes.reshape(-1, probes.shape[2]), densities.sharpened()
-    probes = few.sharpened(True).means(flat, np.isnan(flat) | few.vague(flat)).reshape(probes.shape)
+    unknown = (np.isnan(flat) | few.vague(flat)) & [not x.roles for x in table.schema]
+    probes = few.sharpened(True).means(flat, unknown).reshape(probes.shape)
     if fixed:
         links = _permute(sharp, probes, shares)
     else:
@@ -171,7 +172,7 @@ def find_clusters(
 
         def nearest(members: np.ndarray) -> np.ndarray:
             rows = draw_rows(families, len(table.columns), rng, members, draws.parts)
-            return cdist(*((x / table.unit)[:, table.modelled] for x in (rows, centers))).argmin(1)
+            return cdist(*((x / table.unit)[:, table.described] for x in (rows, centers))).argmin(1)
 
         links = _pool(sharp.parts(np.flatnonzero(draws.parts["held"])), probes, shares, nearest)
     if len(absent := np.flatnonzero(labels < 0)):

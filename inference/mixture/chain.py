@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from threadpoolctl import threadpool_limits
 
+from ...models.families.product import tilt_of
 from ...models.families.shared import Shared
 from ...models.memory import require_memory
 from ...models.mixture.finite import FixedNumber
@@ -23,6 +24,7 @@ from .schedule import Schedule, plan
 from .search import search
 from .state import SPARE
 from .table import LaidOut
+from .tilted import TiltedSampler
 
 _NEGLIGIBLE = -50.0  # a log weight
 _FEWEST_WATCHED = 10  # rows: a component with fewer comes and goes
@@ -58,9 +60,9 @@ class MixtureChain(SpecChain[MixtureSpec]):
         self.options, self.table = options, LaidOut.of(spec)
 
     @property
-    def total(self) -> int:
+    def total(self) -> float:
         """The rows whose likelihood it has."""
-        return self.table.total
+        return self.table.mass
 
     def prepare(self) -> None:
         """Compile or load the kernels, by a draw on a few of the rows."""
@@ -103,11 +105,12 @@ class MixtureChain(SpecChain[MixtureSpec]):
         )
         self.sampler.size = 1 if spec.varies else spec.slots
         self.schedule: Schedule | None = None
-        self._labelled = False
+        self._labelled, self._excess = False, self.total * sum(x.excess for x in table.kernels)
         self._set_prior({})
 
     def new_sampler(self, slots: int, others: list[Any]) -> MixtureSampler:
-        return MixtureSampler(*self.table.start(slots), others, self.options.threads)
+        kind = TiltedSampler if tilt_of(self.spec.families) else MixtureSampler
+        return kind(*self.table.start(slots), others, self.options.threads)
 
     def condition(self, spec: MixtureSpec) -> None:
         before, self.spec, sampler = self.spec, spec, self.sampler
@@ -180,7 +183,7 @@ class MixtureChain(SpecChain[MixtureSpec]):
         if capped and self.options.may_grow:
             raise CapReachedError
         return {
-            "loglik": sampler.log_likelihood,
+            "loglik": sampler.log_likelihood - self._excess,
             "n_clusters": sampler.count(compact=False),
             "n_components": sampler.size,
             "capped": capped,

@@ -25,6 +25,7 @@ class _Batch(NamedTuple):
     places: np.ndarray  # the row that each place holds
     densities: list[Any]  # one for each family
     scorer: Scorer
+    tilt: Scorer | None  # of the weights alone, if they differ from row to row
 
     @property
     def tiles(self) -> int:
@@ -117,9 +118,9 @@ class Densities(NamedTuple):
             result[:, batch.places] = self._draw_labels(batch, 1, rng)[:, 0, : len(batch.places)]
         return result
 
-    def fill(self, values: np.ndarray) -> np.ndarray:
-        """The rows with each gap's typical value in it."""
-        result = self.means(values)
+    def fill(self, values: np.ndarray, wanted: np.ndarray | None = None) -> np.ndarray:
+        """The rows with a typical value in each gap; or in the cells `wanted`, a true one."""
+        result = self.means(values, wanted)
         for kernel in self.kernels:
             kernel.family.amend(values, result, self)
         return result
@@ -140,7 +141,7 @@ class Densities(NamedTuple):
         """The cells that are integrated over an interval."""
         result = np.zeros(values.shape, bool)
         for kernel in self.kernels:
-            result[:, kernel.family.columns] |= kernel.vague(kernel.family.cells(values))
+            result[:, list(kernel.family.columns)] |= kernel.vague(kernel.cells(values))
         return result
 
     def sharpened(self, filling: bool = False) -> Self:
@@ -150,12 +151,15 @@ class Densities(NamedTuple):
     def affordable(self, values: np.ndarray, least: int, seconds: float = 5.0) -> int:
         """How many mixtures can be held against the rows in about that time."""
         some = values[:: len(values) // 1000 + 1]
-        each = sum(x.seconds(x.family.cells(some), self.sizes.mean()) for x in self.kernels)
+        each = sum(x.seconds(x.cells(some), self.sizes.mean()) for x in self.kernels)
         return max(least, int(seconds / (each * len(values) + 1e-9)))
 
-    def draw_gaps(self, values: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
-        """(n, gap): draws of the gaps in row-major order."""
-        used, missing = min(n, self.length, _MOST_DRAWS_OF_GAPS), np.isnan(values)
+    def draw_gaps(
+        self, values: np.ndarray, n: int, rng: np.random.Generator, cells: np.ndarray | None = None
+    ) -> np.ndarray:
+        """(n, gap): draws in row-major order. A mask of `cells` may add those that have errors."""
+        used = min(n, self.length, _MOST_DRAWS_OF_GAPS)
+        missing = np.isnan(values) if cells is None else cells
         chosen, repeats = rng.choice(self.length, used, replace=False), -(-n // used)
         numbers = missing.cumsum().reshape(values.shape) - 1
         result = np.full((numbers[-1, -1] + 1, used * repeats), np.nan)
@@ -177,6 +181,11 @@ class Densities(NamedTuple):
     def _log_likelihoods(self, batch: _Batch) -> np.ndarray:
         result = np.empty((self.length, batch.tiles * WIDTH))
         loops.log_likelihoods(batch.scorer, self.listing, result)
+        if batch.tilt is not None:
+            loops.log_likelihoods(batch.tilt, self.listing, totals := np.empty_like(result))
+            result -= totals
+        if excess := sum(kernel.excess for kernel in self.kernels):
+            result -= excess
         return result[:, : len(batch.places)]
 
     def _draw_labels(self, batch: _Batch, repeats: int, rng: np.random.Generator) -> np.ndarray:
@@ -188,14 +197,16 @@ class Densities(NamedTuple):
     def _arrange(self, values: np.ndarray, order: np.ndarray, start: int = 0) -> _Batch:
         capacity = int(self.sizes.max())
         densities = [
-            kernel.density(kernel.family.cells(values), order, stored, capacity)
+            kernel.density(kernel.cells(values), order, stored, capacity)
             for kernel, stored in zip(self.kernels, self.stored, strict=True)
         ]
         states = [pin(x.compiled(each)) for x, each in zip(self.kernels, densities, strict=True)]
-        return _Batch(start + order, densities, pin(new_scorer(states, capacity)))
+        tilts = [x for kernel, x in zip(self.kernels, states, strict=True) if kernel.family.tilts]
+        tilt = pin(new_scorer(tilts, capacity)) if tilts else None
+        return _Batch(start + order, densities, pin(new_scorer(states, capacity)), tilt)
 
     def _batches(self, values: np.ndarray) -> Iterator[_Batch]:
         for start in range(0, len(values), _ROWS):
             part = values[start : start + _ROWS]
-            order = self.kernels[0].order(self.kernels[0].family.cells(part))
+            order = self.kernels[0].order(self.kernels[0].cells(part))
             yield self._arrange(part, order, start)

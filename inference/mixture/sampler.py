@@ -66,7 +66,7 @@ class MixtureSampler:
         self.size = self.occupied = 1
         self.log_likelihood = math.nan
         self.overflowed = False
-        self.counted = len(membership.copies) > 0
+        self.counted, self.weighted = len(membership.copies) > 0, len(membership.masses) > 0
         self.latent = any(block.latent for block in blocks)  # as of the last sweep
         self._asks = any(block.asks for block in blocks)
         self.costs = Costs(*np.sum([block.costs for block in blocks], axis=0).tolist())
@@ -133,25 +133,32 @@ class MixtureSampler:
         the partition, the number of components given it, and the rest given both.
         """
         self.complete_rows(rng, stream)
-        weights, empty = self.weights, _NO_WEIGHTS
-        if weights is not None:
-            law = weights.law
-            if split_merges:
-                split_or_merge(self.product, stream, law.log_v, law.discount, split_merges)
-            if reseat and reseat_rows(self.product, stream, law.log_v, law.discount):
-                rebuild(self.product)
-            if weights.learned:
-                counts = self.membership.counts[:-SPARE]
-                weights.learn(rng, counts[counts > 0])
-            if weights.prior.varies:
-                self.size = self.count(compact=True)
-                empty = weights.law.draw_empty(rng, self.size)
-                room = len(self.membership.counts) - SPARE - self.size
-                self.overflowed, empty = len(empty) > room, empty[:room]
-            self.draw_weights(stream, empty, weights.law.threshold)
+        if self.weights is not None:
+            self.move_partition(rng, stream, split_merges, reseat)
         self.draw_components(rng, stream, adaptation)
         for block in self.blocks:
             block.draw_shared(rng, self.size)
+
+    def move_partition(
+        self, rng: np.random.Generator, stream: Stream, split_merges: int, reseat: bool
+    ) -> None:
+        """And then draw the number of components, and their weights."""
+        weights, empty = self.weights, _NO_WEIGHTS
+        assert weights is not None
+        law = weights.law
+        if split_merges:
+            split_or_merge(self.product, stream, law.log_v, law.discount, split_merges)
+        if reseat and reseat_rows(self.product, stream, law.log_v, law.discount):
+            rebuild(self.product)
+        if weights.learned:
+            counts = self.membership.counts[:-SPARE]
+            weights.learn(rng, counts[counts > 0])
+        if weights.prior.varies:
+            self.size = self.count(compact=True)
+            empty = weights.law.draw_empty(rng, self.size)
+            room = len(self.membership.counts) - SPARE - self.size
+            self.overflowed, empty = len(empty) > room, empty[:room]
+        self.draw_weights(stream, empty, weights.law.threshold)
 
     def draw_weights(
         self, stream: Stream, empty: np.ndarray = _NO_WEIGHTS, least: float = 0.0
@@ -195,7 +202,9 @@ class MixtureSampler:
             propose_labels(self.product, self.scorer, self.size, key, 0, tiles)
         else:
             run_blocks(lambda first, last: self._propose(key, first, last), tiles, self.threads)
-        inexact = self.counted or move_rows(self.product, self.latent)
+        if self.weighted:
+            self.membership.labels[:] = self.membership.proposed
+        inexact = self.counted or self.weighted or move_rows(self.product, self.latent)
         if inexact or self._sweeps % _REBUILD_EVERY == 0:
             rebuild(self.product)
         self._latent_is_stale = self.latent or self._asks

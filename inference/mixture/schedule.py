@@ -41,7 +41,11 @@ def plan(
     attempt = SPLIT_SHARE * rows / clusters * (0.06 + costs.deal) + 4 * costs.parameters
     reseat = rows * (clusters + 1) * (0.03 + costs.reseat)
     can_split = symmetric and all(block.splits for block in sampler.blocks)
-    can_reseat = can_split and not sampler.counted and all(b.reseats for b in sampler.blocks)
+    can_reseat = (
+        can_split
+        and not (sampler.counted or sampler.weighted)
+        and all(b.reseats for b in sampler.blocks)
+    )
     # Reseating pays where a cluster has few rows for each number that describes it.
     few = rows < 8 * clusters * costs.entries
     reseats = min(1.0, _DRAW_BUDGET / reseat) if can_reseat and few else 0.0

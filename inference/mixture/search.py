@@ -41,11 +41,14 @@ def search(
     limit, size, first = min(table.total, max(length, 20_000)), max(2500, 100 * columns), True
     while True:
         size = limit if 1.5 * size > limit else size
-        own = replace(weights, rows=size, learned={})
-        stage = _Search(table.sample(rng, size), own, found, rng, stream)
+        rows = table.sample(rng, size)
+        own = replace(weights, rows=rows.mass, learned={})
         if first:
+            stage = _Search(rough := rows.roughly(), own, found, rng, stream)
             stage.start()
-        else:
+            found = stage.sampler.snapshot()
+        if not first or rough is not rows:
+            stage = _Search(rows, own, found, rng, stream)
             stage.resume()
         found, first = stage.sampler.snapshot(), False
         if size == limit:

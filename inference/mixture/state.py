@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..numerics.jit import inlined
 from ..numerics.simd import WIDTH, aligned_zeros
 from ..numerics.triangular import Array
 
@@ -20,6 +21,7 @@ class Membership(NamedTuple):
     proposed: Array  # (padded rows,): the labels that a sweep has drawn
     copies: Array  # (rows,): how often each occurs
     shares: Array  # (rows, slots): with copies, those in each cluster, in place of labels
+    masses: Array  # (padded rows,): the survey weight with which each counts
     counts: Array  # (slots,): the rows in each
     log_weights: Array  # (slots,)
     frozen: Array  # (slots,): whether a sweep may not move rows in or out
@@ -52,7 +54,14 @@ class Listing(NamedTuple):
     log_weights: Array  # (members,)
 
 
-def new_membership(rows: int, slots: int, copies: Array | None = None) -> Membership:
+@inlined
+def mass_of(membership: Membership, row: int) -> float:
+    return membership.masses[row] if len(membership.masses) else 1.0
+
+
+def new_membership(
+    rows: int, slots: int, copies: Array | None = None, masses: Array | None = None
+) -> Membership:
     """Room for `slots` components, and every row in the first."""
     copies = np.zeros(0, np.int64) if copies is None else copies
     slots, tiles = slots + SPARE, -(-rows // WIDTH)
@@ -64,6 +73,7 @@ def new_membership(rows: int, slots: int, copies: Array | None = None) -> Member
         proposed=np.zeros(tiles * WIDTH, np.int32),
         copies=copies,
         shares=shares,
+        masses=np.zeros(0) if masses is None else np.pad(masses, (0, tiles * WIDTH - rows)),
         counts=np.zeros(slots),
         log_weights=np.zeros(slots),
         frozen=np.zeros(slots, bool),
@@ -72,6 +82,12 @@ def new_membership(rows: int, slots: int, copies: Array | None = None) -> Member
         odds=np.zeros((slots, 2)),
         members=np.zeros((rows, 3), np.int64),
     )
+
+
+def row_weights(membership: Membership) -> Array:
+    """How much each row counts: its copies, its mass, or 1."""
+    given = membership.copies if len(membership.copies) else membership.masses[: membership.size]
+    return given.astype(float) if len(given) else np.ones(membership.size)
 
 
 def new_scorer(densities: Any, capacity: int) -> Scorer:

@@ -24,6 +24,7 @@ from . import mixture_profiles as described
 from .base import Fit, Summary
 from .mixture_predictive import MixturePredictive
 from .mixture_reading import read_draws
+from .mixture_roles import RoleResults
 from .mixture_tree import Levels, cluster_sizes
 from .mixture_verdict import judge_clusters, judge_components
 from .plain_data import decode
@@ -35,7 +36,7 @@ _SUMMARISED_ROWS = 1000  # of each cluster
 _SUMMARISED_DRAWS = 24
 
 
-class MixtureFit(Fit, MixturePredictive):
+class MixtureFit(Fit, RoleResults):
     """The posterior of a mixture. `fit_mixture` and `from_draws` make one.
 
     A cluster is one or more components. Clusters are numbered from the largest down. A method that
@@ -127,7 +128,7 @@ class MixtureFit(Fit, MixturePredictive):
         result = np.full((len(self.weights), len(self.table.columns)), np.nan)
         for family in self.families:
             family.place_centers(self._idata["posterior"], result)
-        return self.table.restore(result)
+        return self.table.restore(result)[:, : self.table.width]
 
     @property
     def covariances(self) -> np.ndarray:
@@ -135,8 +136,8 @@ class MixtureFit(Fit, MixturePredictive):
 
         For Student-t components these are the scale matrices.
         """
-        result = self.covariances_of(np.arange(len(self.table.columns)))
-        for j, column in enumerate(self.table.schema):
+        result = self.covariances_of(np.arange(self.table.width))
+        for j, column in enumerate(self.table.schema[: self.table.width]):
             if column.kind == "ignore":
                 unknown = 0.0 if column.terms or len(column.support) == 1 else np.nan
                 result[:, j] = sum(weight * result[:, k] for k, weight in column.terms)
@@ -215,7 +216,8 @@ class MixtureFit(Fit, MixturePredictive):
         """What each cluster is like: its mean and spread, or its levels' shares, in each column.
 
         The figures describe the recorded cells, and leave out gaps. Their intervals allow both for
-        the sampling of rows and for doubt about each row's cluster.
+        the sampling of rows and for doubt about each row's cluster. A column that has errors is
+        described by its true values, and survey weights count.
 
         Parameters
         ----------
@@ -242,10 +244,11 @@ class MixtureFit(Fit, MixturePredictive):
         1       x       10.0  1.0
         """
         table, ends, rng = self.table, interval_levels(prob), np.random.default_rng(0)
-        positions = table.modelled if columns is None else table.modelled_positions(columns)
+        positions = table.described if columns is None else table.modelled_positions(columns)
         wanted = int(np.clip(_PROFILED_CELLS // (len(table.values) * len(positions)), 100, 1000))
         drawn = self._linked_partitions(table, wanted)
-        return described.profiles(table, drawn, len(self.weights), positions, ends, rng)
+        found = described.profiles(table, drawn, len(self.weights), positions, ends, rng)
+        return self._with_true_values(found, ends)
 
     def summary(self) -> Summary:
         """What was found, a line of words on each cluster, and what is wrong, if anything is."""
@@ -254,7 +257,7 @@ class MixtureFit(Fit, MixturePredictive):
             for x in self.families
             if x.structure and len(x.columns) > 1
         ]
-        return replace(super().summary(), lines=self._lines, choices=tuple(told))
+        return replace(super().summary(), lines=self._lines, choices=(*told, *self._role_lines()))
 
     def partition(self, loss: str = "vi") -> Any:
         """The labels of least expected loss, "vi" or "binder", numbered by their own sizes.
@@ -313,7 +316,7 @@ class MixtureFit(Fit, MixturePredictive):
 
     def _probabilities(self, values: np.ndarray) -> np.ndarray:
         links = groups.stored_links(self._idata["components"])
-        return groups.probabilities(self._densities, links, values)
+        return self._with_known(groups.probabilities(self._densities, links, values), values)
 
     @property
     def _merged(self) -> bool:
@@ -360,6 +363,8 @@ class MixtureFit(Fit, MixturePredictive):
 
     def _log_likelihood(self, which: np.ndarray) -> np.ndarray:
         each = self._densities.log_likelihoods(self.table.values[which])
+        if self.table.masses is not None:
+            each *= self.table.masses[which]
         return each.reshape(*self.draws.sizes.shape, -1)
 
     @property
@@ -369,13 +374,16 @@ class MixtureFit(Fit, MixturePredictive):
     def _replicate(
         self, chosen: np.ndarray, n: int, columns: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        whole = not np.isin(columns, self.table.modelled).all()
+        given = self.table.values if self.table.playing() else None
+        if given is not None and self.table.counts is not None:
+            given = given.repeat(self.table.counts, axis=0)
+        whole = given is not None or not np.isin(columns, self.table.modelled).all()
         some = self if whole else self.marginal([self.table.columns[j] for j in columns])
         places = np.arange(self.draws.sizes.size).reshape(self.draws.sizes.shape)[:, chosen]
         result = np.empty((*places.shape, n, len(columns)))
         for at, place in np.ndenumerate(places):
             one = MixturePredictive(some.table, some.families, some.draws.take(np.array([[place]])))
-            rows = one.table.restore(one.table.observe(one._simulate(n, rng)))
+            rows = one.table.restore(one.table.observe(one._simulate_like(given, rng, n)))
             result[at] = rows[:, columns] if whole else rows
         return result
 
@@ -388,7 +396,7 @@ class MixtureFit(Fit, MixturePredictive):
         return judge_components(self._idata, self._sizes)
 
     def _headline(self) -> str:
-        rows, columns = self.table.values.shape
+        rows, columns = len(self.table.values), self.table.width
         rows = rows if self.table.counts is None else int(self.table.counts.sum())
         found = (
             f"{_counted(self.n_clusters, 'cluster')} in {_counted(rows, 'row')} of "
@@ -429,10 +437,12 @@ class MixtureFit(Fit, MixturePredictive):
         weights = self._idata["posterior"]["weights"].values
         sizes = {"rows": self._sizes, "weight": self.weights, "weight sd": weights.std(axis=(0, 1))}
         means, names = self.means, self.table.names
-        shown: dict[int, Any] = {j: (f"mean {names[j]}", means[:, j]) for j in self.table.modelled}
+        shown: dict[int, Any] = {j: (f"mean {names[j]}", means[:, j]) for j in self.table.described}
         for family in self.families:
             labels = family.labels(self._idata["posterior"])
-            shown |= {j: (f"usual {names[j]}", each) for j, each in labels.items()}
+            shown |= {j: (f"usual {names[j]}", each) for j, each in labels.items() if j in shown}
+        if self.table.playing("known"):
+            sizes = {"name": self.names.fillna("(new)").to_numpy(), **sizes}
         return pd.DataFrame(sizes | dict(shown.values())).rename_axis("cluster")
 
 

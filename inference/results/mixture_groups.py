@@ -10,9 +10,11 @@ from scipy import sparse
 
 from ...models.data.table import Table
 from ...models.families.base import Family
+from ...models.families.product import tilt_of
 from ...models.families.shared import Shared
 from ...models.memory import require_memory
 from ..diagnostics.alignment import ClusterLinks, draw_partitions, find_clusters
+from ..diagnostics.clusters.known import Known
 from ..diagnostics.partitions import Loss
 from ..draws import Draws, runs, spaced
 from ..mixture.predict import Densities
@@ -22,6 +24,7 @@ from .plain_data import encode
 
 _SAMPLE = ("chain", "draw")
 STATISTIC = "statistic:"  # before a name in `Draws.whole` that is no variable of the model
+OWN = "own_"  # before a name in `Draws.parts` that is a variable of a user's, to be aligned
 
 
 def make_groups(
@@ -64,6 +67,8 @@ def make_groups(
         numbers = levels.numbers(chosen.shape[1], draws.sizes.shape[1])
         counted = {"n_clusters": numbers, "n_occupied": _occupied(draws)}
         draws = replace(draws, whole=draws.whole | counted)
+    if (known := Known.of(table, None)) is not None:
+        labels = known.imposed(labels)
     statistics = {
         name.removeprefix(STATISTIC): (_SAMPLE, values)
         for name, values in draws.whole.items()
@@ -156,15 +161,30 @@ def _posterior(
 ) -> xr.Dataset:
     """Each draw's clusters, with the pooled weight and parameters of their components."""
     shape, count = draws.sizes.shape, links.clusters.max() + 1
-    slots = draws.owners[links.components] * count + links.clusters
-    weights = np.bincount(slots, draws.parts["weights"][links.components] * links.shares)
-    weights = weights.reshape(*shape, count)
-    pooling = pool(draws, links, count)
-    variables: dict[str, Any] = {
-        "weights": ((*_SAMPLE, "cluster"), weights / weights.sum(axis=-1, keepdims=True))
-    }
+    slots, pooling = (
+        draws.owners[links.components] * count + links.clusters,
+        pool(draws, links, count),
+    )
+    summing = sparse.csr_array((links.shares, (slots, links.components)), pooling.shape)
+
+    def summed(weights: np.ndarray) -> np.ndarray:
+        sums = (summing @ weights).reshape(*shape, count, *weights.shape[1:])
+        return sums / np.maximum(sums.sum(axis=2, keepdims=True), 1e-300)
+
+    # Where they differ from row to row, a cluster's weight is its mean over the rows.
+    weights = summed(draws.parts.get("shares", draws.parts["weights"]))
+    variables: dict[str, Any] = {"weights": ((*_SAMPLE, "cluster"), weights)}
     coords: dict[str, Any] = {"chain": range(shape[0]), "draw": range(shape[1])}
     coords["cluster"] = range(count)
+    if "group_shares" in draws.parts:
+        coords["group"] = list(tilt_of(families).levels)
+        by_group = summed(draws.parts["group_shares"])
+        variables["group_weights"] = (*_SAMPLE, "cluster", "group"), by_group
+    for name, part in draws.parts.items():
+        if name.startswith(OWN):
+            name, pooled = name.removeprefix(OWN), pooling @ part.reshape(len(part), -1)
+            dims = (*_SAMPLE, "cluster", *(f"{name}_{i}" for i in range(part.ndim - 1)))
+            variables.setdefault(name, (dims, pooled.reshape(*shape, count, *part.shape[1:])))
     for family in families:
         described = family.describe(family.own(draws.parts), pooling, count)
         for name, (dims, values) in family.named(described).items():

@@ -10,11 +10,12 @@ from scipy.special import softmax
 
 from ...models.data.table import Table, column_names
 from ...models.families.base import Family
-from ...models.families.product import draw_rows
+from ...models.families.product import draw_rows, tilt_of
 from ...models.memory import require_memory
-from ...models.options import interval_levels, whole_number
+from ...models.options import interval_levels, whole_number, yes_or_no
 from ..draws import Draws, log_mean_exp
 from ..mixture.predict import Densities
+from .mixture_margins import draw_components, marginal, typical_rows
 from .predictive import Predictive, Seed
 
 _ROWS = 2048  # at a time, where each needs a number for every draw
@@ -40,19 +41,53 @@ class MixturePredictive(Predictive):
         """The distribution of one column or of a list of them, by name (for an array, position).
 
         The result has `log_density`, `density_interval`, `simulate`, `impute` and `conditional`.
+        Covariates, groups and predictors stay given if they are named, and are otherwise averaged
+        over the fitted rows. Unless its errors are named, a column is of true values.
         """
-        kept, families = self.table.positions(columns), []
+        kept = self.table.positions(columns)
         self._require_parts(kept, alone=True)
-        parts = {"weights": self.draws.parts["weights"]}
-        for family in self.families:
-            if len(places := np.flatnonzero(np.isin(kept, family.columns))):
-                within = family.places(kept[places])
-                smaller, own = family.marginal(within, family.own(self.draws.parts))
-                families.append(replace(smaller, columns=tuple(places.tolist())))
-                parts |= family.named(own)
-        return MixturePredictive(
-            self.table.select(kept), families, replace(self.draws, parts=parts)
-        )
+        families, draws = marginal(self.table, self.families, self.draws, kept)
+        return MixturePredictive(self.table.select(kept), families, draws)
+
+    def impute(self, rows: Any = None, *, true_values: bool = False) -> Any:
+        """The table with each gap filled by its posterior mean; a category's, by its mode.
+
+        With `true_values`, every cell of a column that has errors is replaced likewise.
+        """
+        return Predictive.impute(*self._filler(rows, true_values))
+
+    def impute_interval(
+        self,
+        rows: Any = None,
+        prob: float = 0.9,
+        random_seed: Seed = 0,
+        *,
+        true_values: bool = False,
+    ) -> tuple[Any, Any]:
+        """Two tables: the ends of each gap's equal-tailed interval of probability `prob`.
+
+        Other cells are the same in both. The ends are quantiles of 2,000 predictive draws.
+        `true_values` is as in `impute`.
+        """
+        return Predictive.impute_interval(*self._filler(rows, true_values), prob, random_seed)
+
+    def impute_draws(
+        self, rows: Any = None, n: int = 5, random_seed: Seed = None, *, true_values: bool = False
+    ) -> list[Any]:
+        """Multiple imputation: a list of `n` tables, each with its gaps drawn afresh.
+
+        `true_values` is as in `impute`.
+        """
+        return Predictive.impute_draws(*self._filler(rows, true_values), n, random_seed)
+
+    def _filler(self, rows: Any, true_values: bool) -> tuple[Predictive, Any]:
+        if not yes_or_no("true_values", true_values):
+            return self, rows
+        if not self.table.uncertain.any():
+            raise ValueError("true_values needs a fit that was given errors.")
+        new = self._rows(rows)
+        hidden = replace(new, values=np.where(self.table.uncertain, np.nan, new.values))
+        return _TrueValues(self, new.values), hidden
 
     def conditional(self, given: Any, columns: Any = None) -> "Conditional":
         """The distribution of some columns given values of others: mixture regression.
@@ -68,12 +103,13 @@ class MixturePredictive(Predictive):
         if not (known := column_names(given)):
             raise TypeError("`given` must name its columns: pass a dict or a frame.")
         self._require_parts(self.table.positions(known), alone=False)
-        others = [column for column in self.table.columns if column not in known]
+        free = [x for j, x in enumerate(self.table.columns) if not self.table.schema[j].roles]
+        others = [column for column in free if column not in known]
         if not others:
             raise ValueError("Every column is given, so none is left to predict. Drop one.")
         chosen = self.table.positions(others if columns is None else columns)
         wanted = [self.table.columns[position] for position in chosen]
-        if not set(wanted) <= set(others):
+        if set(wanted) & set(known):
             raise ValueError("A column cannot be both given and predicted. Drop it from `given`.")
         joint = self.marginal([*known, *wanted])
         cases = joint.table.select(np.arange(len(known))).match(given)
@@ -95,6 +131,10 @@ class MixturePredictive(Predictive):
         for j in kept:
             name, column = self.table.columns[j], self.table.schema[j]
             none_left = alone and not np.isin(kept, self.table.modelled).any()
+            if none_left and column.roles:
+                raise ValueError(
+                    f"Column {name!r} is among the {column.roles[0]}, and not modelled."
+                )
             if none_left or any(k not in kept for k, _ in column.terms):
                 raise ValueError(
                     f"Column {name!r} was left out of the model ({column.note}). To use it by "
@@ -109,9 +149,22 @@ class MixturePredictive(Predictive):
         return self._densities.log_density(values)
 
     def _simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        weights = self.draws.parts["weights"]
-        which = rng.choice(len(weights), n, p=weights / weights.sum())
-        return draw_rows(self.families, len(self.table.columns), rng, which, self.draws.parts)
+        given = typical_rows(self.table, n, rng) if self.table.playing() else None
+        return self._simulate_like(given, rng, n)
+
+    def _simulate_like(self, values: Any, rng: np.random.Generator, n: int = 0) -> np.ndarray:
+        """A new row for each of `values`, with its roles; or if that is None, `n` rows."""
+        parts, width, n = self.draws.parts, len(self.table.columns), n or len(values)
+        if (tilt := tilt_of(self.families)) is None:
+            which = rng.choice(
+                len(parts["weights"]), n, p=parts["weights"] / parts["weights"].sum()
+            )
+        else:
+            which = draw_components(tilt, self.draws, values, rng)
+        rows = draw_rows(self.families, width, rng, which, parts, values)
+        if roles := sorted({*self.table.playing()} - {*self.table.modelled}):
+            rows[:, roles] = values[:, roles]
+        return rows
 
     def _fill_mean(self, rows: Table, which: np.ndarray) -> np.ndarray:
         return self._densities.fill(rows.values[which])
@@ -120,6 +173,22 @@ class MixturePredictive(Predictive):
         self, rows: Table, which: np.ndarray, n: int, rng: np.random.Generator
     ) -> np.ndarray:
         return self._densities.draw_gaps(rows.values[which], n, rng)
+
+
+class _TrueValues(MixturePredictive):
+    """It fills the gaps of rows in which the `readings` that have errors were made gaps too."""
+
+    def __init__(self, whole: MixturePredictive, readings: np.ndarray) -> None:
+        super().__init__(whole.table, whole.families, whole.draws)
+        self._densities, self.readings = whole._densities, readings
+
+    def _fill_mean(self, rows: Table, which: np.ndarray) -> np.ndarray:
+        return self._densities.fill(self.readings[which], np.isnan(rows.values[which]))
+
+    def _fill_draws(
+        self, rows: Table, which: np.ndarray, n: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        return self._densities.draw_gaps(self.readings[which], n, rng, np.isnan(rows.values[which]))
 
 
 class Conditional:

@@ -92,8 +92,9 @@ def profiles(
 ) -> pd.DataFrame:
     """Each draw of the labels reweights the rows by Rubin's Bayesian bootstrap."""
     measures, draws = Measures.of(table, drawn.rows, positions), []
+    masses = 1.0 if table.masses is None else table.masses[drawn.rows]
     for labels in drawn.labels.reshape(-1, len(drawn.rows)):
-        _, means, variances = measures.moments(labels, rng.gamma(drawn.counts), count)
+        _, means, variances = measures.moments(labels, masses * rng.gamma(drawn.counts), count)
         draws.append([means + measures.origins, np.sqrt(variances)])
     ordered = np.sort(draws, axis=0)  # a draw in which a cluster has no such cell is NaN, and last
     known = np.sum(~np.isnan(ordered), axis=0)
@@ -135,7 +136,7 @@ def lines(
 
     `rows` are some of each cluster's, with their `labels` and their `chances` of those.
     """
-    count, measures = len(sizes), Measures.of(table, rows, table.modelled)
+    count, measures = len(sizes), Measures.of(table, rows, table.described)
     weights = np.ones(len(rows)) if table.counts is None else table.counts[rows].astype(float)
     weights *= (sizes / np.maximum(np.bincount(labels, weights, count), 1))[labels]
     sure = np.bincount(labels, weights * chances, count) / np.maximum(sizes, 1)

@@ -39,11 +39,11 @@ class Design(Part):
         for j in table.playing(role):
             x, name, levels = table.values[:, j], table.names[j], table.schema[j].levels
             for code, level in list(enumerate(levels))[1:]:
-                share = float(np.average(x == code, weights=table.counts))
+                share = float(np.average(x == code, weights=table.weights))
                 terms.append((j, code, share, 1.0, f"{name}={level}"))
             if not levels:
-                mean = float(np.average(x, weights=table.counts))
-                sd = float(np.average((x - mean) ** 2, weights=table.counts) ** 0.5)
+                mean = float(np.average(x, weights=table.weights))
+                sd = float(np.average((x - mean) ** 2, weights=table.weights) ** 0.5)
                 terms.append(
                     (j, None, mean, np.ptp(x) if len(np.unique(x)) == 2 else sd, str(name))
                 )

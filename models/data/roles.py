@@ -21,14 +21,14 @@ REGRESSORS = ("covariates", "predictors")
 _MOST_LEVELS = {"covariates": 50, "predictors": 50, "known": 200}  # each costs every component more
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Roles:
     """The options of `fit_mixture` with these names. It is false if none is given."""
 
     covariates: Any = None
-    predictors: Any = None
     groups: Any = None
     known: Any = None
+    predictors: Any = None
     errors: Any = None
     sample_weight: Any = None
 
@@ -124,7 +124,7 @@ class Cast:
             )
         sds = np.asarray(errors, float)
         if sds.ndim == 3:
-            sds, correlations = _factor_covariances(sds, self.cells.index)
+            sds, correlations = factor_covariances(sds, self.cells.index)
             for a, b in zip(*np.nonzero(np.tril(correlations.any(axis=0), -1)), strict=True):
                 cells = read_cells(correlations[:, a, b])
                 at = self._append(f"correlation of errors of {names[b]} and {names[a]}", cells)
@@ -217,7 +217,7 @@ def _read_role(cells: Cells, j: int, roles: tuple[str, ...], asked: Any) -> Colu
     return Column(kind, f"{len(levels)} levels", tuple(map(float, range(len(levels)))), levels)
 
 
-def _factor_covariances(matrices: np.ndarray, index: Any) -> tuple[np.ndarray, np.ndarray]:
+def factor_covariances(matrices: np.ndarray, index: Any) -> tuple[np.ndarray, np.ndarray]:
     """Standard deviations and correlations."""
     with np.errstate(invalid="ignore", divide="ignore"):
         variances = np.diagonal(matrices, axis1=1, axis2=2)
@@ -232,6 +232,18 @@ def _factor_covariances(matrices: np.ndarray, index: Any) -> tuple[np.ndarray, n
             "symmetric and positive definite, apart from cells that have no error."
         )
     return sds, correlations
+
+
+def effective_weights(weights: Any) -> np.ndarray:
+    """Survey weights, scaled to sum to Kish's effective sample size, (Σw)²/Σw².
+
+    They are rounded to single precision, so that their unit leaves no trace in the last digits.
+    """
+    weights = np.asarray(weights, float)
+    if weights.ndim != 1 or not (np.all((weights >= 0) & (weights < np.inf)) and weights.any()):
+        raise ValueError("sample_weight must have a number for each row, 0 or more, and not all 0.")
+    weights = weights / weights.max()
+    return (weights * weights.sum() / (weights @ weights)).astype(np.float32).astype(float)
 
 
 def require_played(table: Any, fitting: bool) -> None:
@@ -257,6 +269,8 @@ def require_played(table: Any, fitting: bool) -> None:
                 bool(column.levels) and not fitting
             )
             remedy = f"The {role} must be complete: fill in the cell, or drop the row"
+            if column.appended:
+                remedy = "The model was given these beside its rows: see fit.with_roles"
             refuse(j, np.isnan(x), f"is missing{known}", remedy)
         if fitting and "groups" in column.roles:
             refuse(j, np.isnan(x), "has no group", "Give it one, such as 'other', or drop the row")

@@ -14,7 +14,7 @@ from .coding import as_array, as_series, decode, encode
 from .columns import Column, limits
 from .frames import Cells, as_frame, column_names, read_cells, unwrapped
 from .redundancy import find_relation
-from .roles import Roles, require_played
+from .roles import Roles, effective_weights, require_played
 from .scales import LIMIT, center_and_unit, plain_scales, spread_of_the_rest
 from .schema import decide, kinds_asked, positions_of, require_finite, steps_asked
 from .tallies import Tally
@@ -114,6 +114,11 @@ class Table:
         return np.flatnonzero([column.kind != "ignore" for column in self.schema])
 
     @cached_property
+    def described(self) -> np.ndarray:
+        """Likewise, without the column that names known clusters."""
+        return np.setdiff1d(self.modelled, self.playing()).astype(int)
+
+    @cached_property
     def width(self) -> int:
         """The number of the user's own columns. Roles that were given as arrays follow them."""
         return sum(not column.appended for column in self.schema)
@@ -125,6 +130,23 @@ class Table:
             for j, column in enumerate(self.schema)
             if column.roles and (not roles or set(roles) & set(column.roles))
         ]
+
+    @cached_property
+    def masses(self) -> np.ndarray | None:
+        """The fitted rows' survey weights, on the scale of their effective number; or None."""
+        found = self.playing("sample_weight")
+        return effective_weights(self.values[:, found[0]]) if found else None
+
+    @property
+    def weights(self) -> np.ndarray:
+        """How much each fitted row counts: its survey weight, its count, or 1."""
+        given = self.counts if self.masses is None else self.masses
+        return np.ones(len(self.values)) if given is None else given
+
+    @property
+    def uncertain(self) -> np.ndarray:
+        """Which columns have errors."""
+        return np.array([column.error is not None for column in self.schema])
 
     def describe(self) -> pd.DataFrame:
         """A row for each column: its kind, and a note on what was decided."""
@@ -190,6 +212,8 @@ class Table:
         for j, column in enumerate(self.schema):
             if column.kind == "ignore":
                 cells: Any = column.support[0] if len(column.support) == 1 else np.nan
+                if column.roles:
+                    cells = result[..., j]
                 if column.terms:
                     parts = (weight * result[..., k] for k, weight in column.terms)
                     cells = column.observe(np.add(column.intercept, sum(parts)))
@@ -236,7 +260,7 @@ class Table:
         if isinstance(rows, Table):
             self._require_width(rows)
             return require_in_range(rows, self)
-        new = self.solved(self.recoded(self._arrange(rows), check_range=True))
+        new = self.solved(self.recoded(self.arranged(rows), check_range=True))
         if self.playing():
             require_played(new, fitting=False)
         return new
@@ -264,10 +288,11 @@ class Table:
                     x[:] = fitted
         return new
 
-    def _arrange(self, rows: Any) -> Cells:
+    def arranged(self, rows: Any) -> Cells:
+        """The cells of new rows, with the user's own columns in this table's order."""
         plain = unwrapped(rows)
         if self.width < len(self.columns):
-            return self.select(np.arange(self.width))._arrange(rows)
+            return self.select(np.arange(self.width)).arranged(rows)
         used = {*self.modelled, *self.playing()} - {*self.playing("known", "sample_weight")}
         needed = [self.columns[j] for j in sorted(used)]
         if (
@@ -275,7 +300,7 @@ class Table:
             and len(self.columns) > 1
             and set(needed) <= set(plain.index)
         ):
-            return self._arrange([plain])._replace(kind="pandas" if plain is rows else "xarray")
+            return self.arranged([plain])._replace(kind="pandas" if plain is rows else "xarray")
         if (frame := as_frame(plain)) is not None:
             present = set(map(str, frame.columns))
             absent = [column for column in needed if str(column) not in present]
@@ -410,6 +435,10 @@ def table_of(
     """As `read_table`. If `cells` are a sample, `known` has the tallies of the whole table."""
     asked, steps = kinds_asked(cells.columns, columns), steps_asked(cells.columns, resolution)
     if roles:
+        if counts is not None and roles.sample_weight is not None:
+            raise ValueError(
+                "counts cannot go with sample_weight. Repeat the rows, or leave one out."
+            )
         cast = roles.cast(cells)
         kinds, steps = cast.kinds(asked), steps | dict.fromkeys(cast.errors, 0.0)
         schema = cast.schema(decide(cast.cells, counts, kinds, steps, known), asked)

@@ -46,7 +46,7 @@ class Measurements:
             raise ValueError("errors cannot go with predictors. Leave out one of them.")
         if self._conditioning and self.family != "normal":
             raise ValueError(
-                f"{self._conditioning} cannot go with family={self.family!r}. Leave out one of them."
+                f"{self._conditioning} cannot go with family={self.family!r}. Leave one out."
             )
         if self._asks_for_factors and self._obstacle:
             raise ValueError(
@@ -72,8 +72,8 @@ class Measurements:
         """What rules out the structure "factor"."""
         if self.sharded:
             return "a Dask collection"
-        if self._conditioning:
-            return self._conditioning
+        if self._conditioning or "sample_weight" in self.roles:
+            return self._conditioning or "sample_weight"
         if self.family != "normal":
             return f"family={self.family!r}"
         others = [x for x in self._set if x not in ("mean_precision", "excess_dof", "rank")]
@@ -81,18 +81,20 @@ class Measurements:
 
     def family_in(self, table: Table, measured: Table, where: dict[str, Any]) -> Family:
         """The family of the `measured` part of a table. `where` has its columns and kinds there."""
-        family = replace(self.family_of(measured), **where)
+        family: Any = replace(self.family_of(measured), **where)
         if not self._conditioning:
             return family
-        own = {each.name: getattr(family, each.name) for each in fields(family)}
         if self._conditioning == "predictors":
             design = Design.of(table, "predictors")
             if len(design) + len(family.columns) > MOST_DENSE:
                 raise ValueError(
                     f"predictors and continuous columns can number at most {MOST_DENSE} together."
                 )
-            prior = {"units": np.array(design.units), "coefficient_precision": COEFFICIENT_PRECISION}
-            return Regression(**own, **prior, design=design)
+            prior = {
+                "units": np.array(design.units),
+                "coefficient_precision": COEFFICIENT_PRECISION,
+            }
+            return family.recast(Regression, **prior, design=design)
         for j, kind in zip(family.columns, family.kinds, strict=True):
             if kind.floor is not None or kind.ceiling is not None:
                 name = table.columns[j]
@@ -101,7 +103,7 @@ class Measurements:
                     f"({table.schema[j].note}). Leave it out, or take its values as exact with "
                     f"resolution={{{name!r}: 0}}."
                 )
-        return Deconvolved(**own)
+        return family.recast(Deconvolved)
 
     def family_of(self, table: Table) -> Family:
         """A prior on the covariances themselves is taken to be about full ones."""

@@ -86,14 +86,17 @@ class MixtureRV(CoreRV):
     """
 
     name = "thali_mixture"
-    __props__ = (*RandomVariable.__props__, "families")  # type: ignore[assignment]
+    __props__ = (*RandomVariable.__props__, "families", "weighted")  # type: ignore[assignment]
     _print_name = ("Mixture", r"\operatorname{Mixture}")
     families: tuple[Family, ...]
+    weighted: bool
 
     @property
     def axes(self) -> dict[str, int]:
         """Each of the families' parameters' number of axes, by name."""
-        return {k: n for family in self.families for k, n in family.named(family.parameters).items()}
+        return {
+            k: n for family in self.families for k, n in family.named(family.parameters).items()
+        }
 
     def by_name(self, parameters: Sequence[Any]) -> dict[str, Any]:
         """The families' parameters, from a list of all."""
@@ -142,6 +145,8 @@ class Mixture(pm.Distribution):
         As for `GaussianMixture`.
     width : int, optional
         The table's columns, if the last of them belong to no family.
+    weighted : bool
+        Whether `counts` are survey weights.
     given : (N, columns), optional
         The table, for the columns that families depend on. It may be wider than what is observed.
     """
@@ -167,6 +172,7 @@ class Mixture(pm.Distribution):
         labels: Any = None,
         width: int = 0,
         given: Any = None,
+        weighted: bool = False,
         **options: Any,
     ) -> Any:
         bare = tuple(family.without_prior() for family in families)
@@ -175,7 +181,7 @@ class Mixture(pm.Distribution):
         width = max(width, *(j + 1 for family in bare for j in family.columns))
         last = [given] if any(family.given for family in bare) else []
         signature = f"(k),(),(),({'),('.join(cores + ['w'] * len(last))})->({width})"
-        op = MixtureRV(families=_Families(bare), signature=signature)
+        op = MixtureRV(families=_Families(bare), weighted=weighted, signature=signature)
         rows = [1.0 if counts is None else counts, -1.0 if labels is None else labels]
         return make_rv(op, [weights, *rows, *(parameters[name] for name in axes), *last], **options)
 
@@ -187,7 +193,10 @@ def _logp(op: MixtureRV, values: Any, rng: Any, size: Any, *inputs: Any, **_: An
         name: each.squeeze(tuple(np.flatnonzero(each.type.broadcastable[: -op.axes[name]])))
         for name, each in op.by_name(inputs).items()
     }
-    rows, given = value if value.ndim == 2 else value.reshape((-1, value.shape[-1])), op.given(inputs)
+    rows, given = (
+        value if value.ndim == 2 else value.reshape((-1, value.shape[-1])),
+        op.given(inputs),
+    )
     if given is not None and value.ndim != 2:
         given = pt.broadcast_to(given, (*value.shape[:-1], given.shape[-1]))
         given = given.reshape((-1, given.shape[-1]))

@@ -152,7 +152,9 @@ class Tilt(Family):
         design, groups = Design.of(table, "covariates"), table.playing("groups")
         made = cls(design=design)
         if design:
-            made = replace(made, center=np.zeros(len(design)), sd=_EFFECT_SD / np.array(design.units))
+            made = replace(
+                made, center=np.zeros(len(design)), sd=_EFFECT_SD / np.array(design.units)
+            )
         for j in groups:
             levels = tuple(map(str, table.schema[j].levels))
             made = replace(made, group=j, levels=levels, scale=_GROUP_SCALE)
@@ -187,7 +189,9 @@ class Tilt(Family):
         if self.design:
             dims = ("component", self.dim)
             counted = slots if slots.owner.op.prior.varies else slots.owner.op.slots
-            declared["effects"] = IndependentMeans("effects", self.center, self.sd, counted, dims=dims)
+            declared["effects"] = IndependentMeans(
+                "effects", self.center, self.sd, counted, dims=dims
+            )
         if self.levels:
             pm.modelcontext(None).add_coord("group", self.levels)
             dims = ("component", "group")
@@ -199,7 +203,9 @@ class Tilt(Family):
     def recover(self, matcher: Matcher, parameters: Mapping[str, Any]) -> Self:
         found = self
         if self.design:
-            center, sd, slots = matcher.require("effects", parameters["effects"], IndependentMeansRV)
+            center, sd, slots = matcher.require(
+                "effects", parameters["effects"], IndependentMeansRV
+            )
             matcher.follow_slots(slots)
             found = replace(found, center=center, sd=sd)
         if self.levels:

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from ..data.roles import Roles
 from ..data.table import Table, read_table
 from ..families.base import Family
 from ..families.choice import choose_families
 from ..families.gaussian.priors import ComponentPrior, as_prior
 from ..families.measurements import Measurements
+from ..families.product import tilt_of
 from ..memory import require_memory
 from ..options import one_of, whole_number
+from ..spec import Gamma
 from .finite import FiniteMixtures, FixedNumber
 from .processes import DirichletProcess, PitmanYor
 from .spec import MixtureSpec, Weighting
@@ -33,6 +36,12 @@ def gaussian_mixture(
     family: str = "normal",
     prior: str | ComponentPrior = "conjugate",
     columns: Mapping[Any, str | Family] | None = None,
+    covariates: Any = None,
+    groups: Any = None,
+    known: Any = None,
+    predictors: Any = None,
+    errors: Any = None,
+    sample_weight: Any = None,
     counts: Any = None,
     resolution: Any = None,
     max_components: int | None = None,
@@ -58,6 +67,22 @@ def gaussian_mixture(
         By name, what some columns are: "continuous", "count", "ordinal", "category", "ignore", or
         a `Family` of your own. By default their values tell. The three options above are for the
         continuous ones.
+    covariates : name or list of names, optional
+        Columns that the weights depend on, as in a multinomial logistic regression.
+    groups : name or array, optional
+        The column that names each row's group. Groups share the components, and each has weights
+        of its own.
+    known : name or array, optional
+        The column that names some rows' clusters, and is missing in the other rows.
+    predictors : name or list of names, optional
+        Columns that the continuous ones are regressed on, with slopes for each component.
+    errors : mapping or array, optional
+        From a column to the column of its errors' standard deviations, or to one for all rows. Or
+        an array of them, rows x columns; or of covariances, rows x columns x columns. The
+        components then describe the true values.
+    sample_weight : name or array, optional
+        Survey weights. They are scaled to the effective number of rows, and each row's likelihood
+        is raised to its own, which makes the result a pseudo-posterior.
     counts : array of whole numbers, optional
         How many times each row occurs.
     resolution : float, sequence or mapping, optional
@@ -80,7 +105,8 @@ def gaussian_mixture(
     >>> [rv.name for rv in model.free_RVs]
     ['weights', 'excess_dof', 'scale', 'factors', 'mean_precision', 'means']
     """
-    table = read_table(table, counts, columns, resolution)
+    roles = Roles(covariates, groups, known, predictors, errors, sample_weight)
+    table = read_table(table, counts, columns, resolution, roles)
     prior_of_weights, slots = choose_weights(components, weights, max_components)
     spec = mixture_spec(table, columns, Measurements(family, covariance, as_prior(prior)))
     return with_weights(spec, prior_of_weights, slots).build(table)
@@ -88,10 +114,13 @@ def gaussian_mixture(
 
 def mixture_spec(table: Table, columns: Any, options: Measurements) -> MixtureSpec:
     """The Spec of a single component."""
-    values, counts = table.values, 1.0 if table.counts is None else table.counts
-    if table.counts is not None and not table.counts.all():
-        values, counts = values[table.counts > 0], table.counts[table.counts > 0]
-    return MixtureSpec(choose_families(table, columns, options), np.ones(1), 1, values, counts)
+    roles = tuple(dict.fromkeys(role for column in table.schema for role in column.roles))
+    families = choose_families(table, columns, replace(options, roles=roles))
+    values, counts = table.values, table.counts if table.masses is None else table.masses
+    if counts is not None and not counts.all():
+        values, counts = values[counts > 0], counts[counts > 0]
+    counts, weighted = 1.0 if counts is None else counts, table.masses is not None
+    return MixtureSpec(families, np.ones(1), 1, values, counts, weighted=weighted)
 
 
 def with_weights(spec: MixtureSpec, prior: WeightPrior, slots: int) -> MixtureSpec:
@@ -101,9 +130,35 @@ def with_weights(spec: MixtureSpec, prior: WeightPrior, slots: int) -> MixtureSp
         f"A mixture of up to {slots} components over {spec.values.shape[1]} columns",
         remedy='Use covariance="factor", or fewer columns.',
     )
-    if not prior.varies and slots == 1:
-        return spec
-    return replace(spec, weights=Weighting.of(prior, slots), slots=slots)
+    tilt, weighting = tilt_of(spec.families), Weighting.of(prior, slots)
+    role = tilt and ("covariates" if tilt.design else "groups")
+    if prior.infinite and (role or spec.weighted):
+        raise ValueError(
+            f"{role or 'sample_weight'} cannot go with weights={type(prior).__name__}. Use the "
+            "default, which also infers the number of clusters."
+        )
+    if role and any(isinstance(each, Gamma) for each in weighting.parameters):
+        raise ValueError(f"{role} cannot go with a learned concentration. Give it a number.")
+    if not prior.varies:
+        spec = _with_known(spec, slots)
+        if slots == 1 and role:
+            raise ValueError(f"{role} change the weights, so components must be more than 1.")
+        if slots == 1:
+            return spec
+    return replace(spec, weights=weighting, slots=slots)
+
+
+def _with_known(spec: MixtureSpec, components: int) -> MixtureSpec:
+    """Where each component is a cluster, the known clusters are the first components."""
+    for family in spec.families:
+        for j, kind in zip(family.columns, family.kinds, strict=False):
+            if "known" in kind.roles:
+                if len(kind.levels) > components:
+                    raise ValueError(
+                        f"known names {len(kind.levels)} clusters, but components is {components}."
+                    )
+                return replace(spec, labels=np.nan_to_num(spec.values[:, j], nan=-1.0))
+    return spec
 
 
 def choose_weights(components: Any, weights: Any, max_components: Any) -> tuple[WeightPrior, int]:

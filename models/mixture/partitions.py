@@ -57,6 +57,8 @@ class FiniteLaw(PartitionLaw):
 
     σ = -γ, and V(t) = γᵗ Σₖ p(k) k!/(k - t)! Γ(γk)/Γ(γk + N) (Miller & Harrison 2018). The terms of
     that sum are the law of k given the partition, as the telescoping sampler draws it.
+
+    `log_labelled[k]` is log p(k)k!, the prior of k components as a set.
     """
 
     def __init__(self, rows: float, concentration: float, log_prior: np.ndarray) -> None:
@@ -67,6 +69,7 @@ class FiniteLaw(PartitionLaw):
         terms = np.where(t <= k, terms - gammaln(np.maximum(k - t, 0) + 1), -np.inf)
         totals = logsumexp(terms, axis=1)
         self.discount = -concentration
+        self.log_labelled = np.r_[-np.inf, log_prior + gammaln(k + 1)]
         self.log_v = totals + t[:, 0] * math.log(concentration)
         self._most = int(k[np.isfinite(log_prior)][-1])
         self._cumulative = np.exp(terms[: self._most] - totals[: self._most, None]).cumsum(axis=1)

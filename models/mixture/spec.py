@@ -52,6 +52,8 @@ class MixtureSpec(Spec):
         The number of components, or the most that can be stored.
     values, counts, labels : array
         The rows, how often each occurs, and its component if known or else -1.
+    weighted : bool
+        Whether `counts` are survey weights, which need not be whole.
     """
 
     families: tuple[Family, ...]
@@ -60,6 +62,7 @@ class MixtureSpec(Spec):
     values: Any
     counts: Any = 1.0
     labels: Any = -1.0
+    weighted: bool = False
 
     @property
     def varies(self) -> bool:
@@ -94,6 +97,7 @@ class MixtureSpec(Spec):
                 parameters,
                 counts=self.counts,
                 labels=self.labels,
+                weighted=self.weighted,
                 observed=values,
                 given=values,
                 width=len(table.columns),
@@ -125,7 +129,9 @@ class MixtureSpec(Spec):
         else:
             weighting = weights
         rows = with_given(matcher.observed(likelihood), op.given(found))
-        spec = cls(families, weighting, slots, rows, counts, labels)
+        spec = cls(families, weighting, slots, rows, counts, labels, op.weighted)
+        if spec.weighted and spec.infinite:
+            raise UnsupportedModelError("sample_weight needs FixedNumber or FiniteMixtures")
         if tilt_of(families) and (spec.infinite or weighting is weights):
             raise UnsupportedModelError(
                 "covariates and groups need thali.Weights, under FixedNumber or FiniteMixtures"

@@ -45,12 +45,16 @@ def sample_points(
     """`pieces` labels the table's rows by their components, and `densities` fill the gaps."""
     rows, weights = _sample(table, pieces, rng)
     values, pieces = table.values[rows], np.unique(pieces[rows], return_inverse=True)[1]
-    if np.isnan(values[:, table.modelled]).any():
-        values[np.isnan(values)] = densities.draw_gaps(values, 1, rng)[0]
+    if (unknown := np.isnan(values) | table.uncertain)[:, table.described].any():
+        values[unknown] = densities.draw_gaps(values, 1, rng, unknown)[0]
     ordered, named = [], []
-    for j in _looked_at(table, values, pieces):
+    for j in [*_looked_at(table, values, pieces), *table.playing("predictors")]:
         column, x = table.schema[j], values[:, j]
-        if column.kind == "category" or len(column.support) == 2:
+        if (
+            column.kind == "category"
+            or len(column.support) == 2
+            or (column.roles and column.levels)
+        ):
             named.append(np.unique(x, return_inverse=True)[1])
         else:
             ordered.append(_as_numbers(column, x, table.center[j], table.unit[j], pieces, rng))
@@ -71,9 +75,9 @@ def sample_points(
 
 def _looked_at(table: Table, values: np.ndarray, pieces: np.ndarray) -> np.ndarray:
     """The modelled columns; or of very many, the most telling of each thousand."""
-    if len(table.modelled) <= _AT_A_TIME:
-        return table.modelled
-    parts = np.array_split(table.modelled, -(-len(table.modelled) // _AT_A_TIME))
+    if len(table.described) <= _AT_A_TIME:
+        return table.described
+    parts = np.array_split(table.described, -(-len(table.described) // _AT_A_TIME))
     return np.concatenate([part[_most_telling(values[:, part], pieces)] for part in parts])
 
 
@@ -82,6 +86,10 @@ def _sample(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows, with repeats if they have counts, and how many each stands for."""
     counts = _believed_counts(table)
+    if table.masses is not None:  # a sample of the population, by rejection
+        kept = rng.random(len(counts)) < table.masses
+        kept[np.unique(pieces, return_index=True)[1]] = True
+        counts = counts * kept
     sizes = np.bincount(pieces, counts).astype(int)
     taken = np.minimum(sizes, np.maximum(_OF_A_PIECE, sizes * _ROWS // sizes.sum()))
     starts, order = sizes.cumsum() - sizes, np.argsort(pieces, kind="stable")

@@ -11,6 +11,7 @@ from ....models.data.table import Table
 from ...mixture.predict import Densities
 from ..alignment import ClusterLinks
 from ..partitions import by_size, estimate_partition
+from .known import Known
 from .linkage import agglomerate, edges_between, sides_of
 from .points import sample_points
 from .rule import Rule
@@ -61,18 +62,26 @@ def grow_tree(
     points = sample_points(table, pieces, some, rng)
     labels = some.draw_labels(table.values[points.rows], rng).astype(int)
     rule, groups = Rule(points), np.full((len(labels), some.sizes.max()), -1)
+    known = Known.of(table)
+    holders = None if known is None else some.draw_labels(table.values[known.rows], rng)
     for s, size in enumerate(some.sizes):
         # Draws from each of the other chains, or from far along a single one.
         others = labels[(s + np.arange(1, 4) * len(labels) // 4) % len(labels)]
         firm = np.min([best_matches(labels[s], each, size)[1] for each in others], axis=0) > _FIRM
         groups[s, :size] = rule.clusters(labels[s], firm)
+        if known is not None and holders is not None:
+            edges = edges_between(points, labels[s], size)
+            groups[s, :size] = known.respected(groups[s, :size], holders[s], edges)
     clusters, own = np.take_along_axis(groups, labels, axis=1), pieces[points.rows]
     # For each draw, the share of each piece's points that is in each of its clusters.
     tallies = np.array([_crossed(own, each, count, groups.max() + 1) for each in clusters])
     sizes = np.maximum(np.bincount(own, points.weights, count).round().astype(int), 1)
     joined = tallies.argmax(axis=2)
     estimate = _without_torn(estimate_partition(joined, loss, counts=sizes), joined, sizes)
-    merges = agglomerate(edges_between(points, own, count), estimate)
+    edges = edges_between(points, own, count)
+    if known is not None:
+        estimate = known.respected(estimate, pieces[known.rows], edges)
+    merges = agglomerate(edges, estimate)
     pairs = np.array([merge[:2] for merge in merges], int).reshape(-1, 2)
     usual = np.einsum("msp,dpc->dmsc", sides_of(pairs), tallies, optimize=True).argmax(axis=-1)
     homes = _homes(links, len(densities.listing.members))[some.listing.members]

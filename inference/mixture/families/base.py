@@ -42,10 +42,25 @@ class Kernel[F: Family](ABC):
     family : Family
     cells : array
         Its columns of some typical rows.
+
+    Attributes
+    ----------
+    excess : float
+        A constant by which its log densities exceed the family's.
     """
+
+    excess = 0.0
 
     def __init__(self, family: F, cells: np.ndarray) -> None:
         self.family = family
+
+    def cells(self, values: np.ndarray) -> np.ndarray:
+        """What its other methods take of a table's rows, by the name `cells`."""
+        return self.family.cells(values)
+
+    def rough(self) -> "Kernel[Any]":
+        """One whose blocks have the same `arrays`, under which a search from scratch is surer."""
+        return self
 
     def has_latent(self, cells: np.ndarray) -> bool:
         """Whether each copy of a row has something of its own to draw."""

@@ -90,7 +90,7 @@ def _totals(tally: LevelTally, k: int, choice: int) -> tuple[float, float]:
 
 @lean
 def _log_rising(start: float, steps: float) -> float:
-    if steps > 4:
+    if steps > 4 or steps != int(steps):
         return math.lgamma(start + steps) - math.lgamma(start)
     product = 1.0
     for step in range(int(steps)):

@@ -17,7 +17,7 @@ from ...numerics.jit import inlined, lean, lean_kernel
 from ...numerics.simd import WIDTH
 from ...numerics.streams import Stream, accept, draw_log_gamma
 from ...numerics.triangular import Array
-from ..state import Membership
+from ..state import Membership, row_weights
 from . import ops
 from .base import Block, Costs, Kernel, kernel_for
 from .lookup import Codes, Lookup, LookupBlock, new_codes, new_lookup, register_lookup
@@ -206,7 +206,7 @@ class CountBlock(LookupBlock[Counts]):
         self.tally = CountTally(cells, membership, sums, parameters, r, center, terms)
         lookup = new_lookup(cells, slots)
         self.density = CountDensity(lookup, parameters, r, gammaln(cells.values + 1))
-        copies = membership.copies.repeat(columns) if len(membership.copies) else None
+        copies = row_weights(membership).repeat(columns)
         self.frequencies = np.bincount(cells.codes[: cells.size].ravel(), copies, len(cells.values))
         self.owners = np.repeat(np.arange(columns), np.diff(cells.starts))
         self.family = family

@@ -4,6 +4,7 @@ from typing import Any
 
 from ...numerics.jit import inlined, lean
 from ...numerics.triangular import Array
+from ..state import mass_of
 from . import ops
 
 
@@ -52,7 +53,9 @@ def register_rows(tally: type, add_row: Any) -> None:
         shares = state.membership.shares
         for row in range(state.membership.size):
             if not len(shares):
-                add_row(state, state.membership.labels[row] + 0, row, 1.0)
+                add_row(
+                    state, state.membership.labels[row] + 0, row, mass_of(state.membership, row)
+                )
             for k in range(shares.shape[1] if len(shares) else 0):
                 if shares[row, k]:
                     add_row(state, k, row, float(shares[row, k]))

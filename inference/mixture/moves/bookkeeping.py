@@ -3,7 +3,7 @@
 from ...numerics.jit import inlined, lean, lean_kernel
 from ...numerics.simd import WIDTH
 from ..families import ops
-from ..state import SPARE, Product
+from ..state import SPARE, Product, mass_of
 
 
 @lean
@@ -42,7 +42,7 @@ def rebuild(product: Product) -> None:
             empty_cluster(product, k)
     for row in range(product.membership.size):
         if not len(shares):
-            counts[product.membership.labels[row]] += 1
+            counts[product.membership.labels[row]] += mass_of(product.membership, row)
         for k in range(shares.shape[1] if len(shares) else 0):
             counts[k] += shares[row, k]
     ops.rebuild(product.tallies)

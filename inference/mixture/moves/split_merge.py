@@ -19,7 +19,7 @@ from ...numerics.jit import inlined, lean, lean_kernel
 from ...numerics.streams import Stream, draw_key, uniform_at
 from ...numerics.triangular import Array
 from ..families import ops
-from ..state import FIRST, SECOND, SPARE, UNION, Product
+from ..state import FIRST, SECOND, SPARE, UNION, Product, mass_of
 from .bookkeeping import add_cluster, copy_cluster, empty_cluster
 from .sweep import draw_binomial
 
@@ -58,6 +58,8 @@ def _attempt(product: Product, rng: np.random.Generator, log_v: Array, discount:
     log_ratio += math.log(1.0 / SPLIT_SHARE - 1.0)
     if splitting:
         members = _gather(product, a, b)
+        if members == 1 and len(product.membership.masses):
+            return False
         log_ratio -= _deal(product, rng, members, discount, True, -np.inf)
         ops.propose(product.tallies, rng, FIRST, a)
         ops.propose(product.tallies, rng, SECOND, a)
@@ -114,7 +116,8 @@ def _log_cluster_weight(product: Product, k: int, discount: float) -> float:
 def _log_gain(product: Product, a: int, b: int, union: int, discount: float) -> float:
     """The terms of a split's log ratio that depend on the parts."""
     counts = product.membership.counts
-    gain = math.log(counts[union] * (counts[union] - 1) / (counts[a] * counts[b]))
+    pairs = counts[union] * max(counts[union] - 1, 1.0)  # survey weights may sum to less than 2
+    gain = math.log(pairs / (max(counts[a], 1.0) * max(counts[b], 1.0)))
     gain += _log_cluster_weight(product, a, discount) + _log_cluster_weight(product, b, discount)
     return gain - _log_cluster_weight(product, union, discount)
 
@@ -188,10 +191,10 @@ def _deal(
             joining = in_first if part == FIRST else copies - in_first
             if joining:
                 chance = each * (for_first if part == FIRST else for_second)
-                if joining == 1:
+                if joining == 1 and not len(product.membership.masses):
                     q *= chance
                 else:
-                    log_q += joining * math.log(chance)
+                    log_q += joining * mass_of(product.membership, row) * math.log(chance)
                 _add_member(product, part, row, joining)
         if q < 1e-10:
             log_q, q = log_q + math.log(q), 1.0
@@ -220,8 +223,9 @@ def _choose_anchors(rng: np.random.Generator, members: Array, free: bool) -> tup
 
 @inlined
 def _add_member(product: Product, part: int, row: int, copies: int) -> None:
-    product.membership.counts[part] += copies
-    ops.add_row(product.tallies, part, row, float(copies))
+    mass = copies * mass_of(product.membership, row)
+    product.membership.counts[part] += mass
+    ops.add_row(product.tallies, part, row, mass)
 
 
 @lean_kernel

@@ -35,6 +35,8 @@ def propose_labels(
             proposed[lane] = lanes[lane]
             changes += proposed[lane] != labels[lane]
         membership.changed[tile] = changes
+        if len(membership.masses):
+            log_likelihood *= load(membership.masses, tile * WIDTH)
         store(lanes, 0, log_likelihood)
         for lane in range(membership.size - tile * WIDTH, WIDTH):
             lanes[lane] = 0.0

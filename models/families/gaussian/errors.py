@@ -19,15 +19,7 @@ class Deconvolved(Gaussian):
 
     Rounding counts as one more normal error, of variance step²/12 (Sheppard). An error that is
     missing is zero.
-
-    Attributes
-    ----------
-    readings : tuple of int
-        If given, where each column's readings are. Its own cells are then gaps, to be filled with
-        the true values.
     """
-
-    readings: tuple[int, ...] = ()
 
     @property
     def given(self) -> tuple[int, ...]:
@@ -41,11 +33,8 @@ class Deconvolved(Gaussian):
     def moved(self, places: Mapping[int, int]) -> Self:
         return replace(self, kinds=tuple(kind.moved(places) for kind in self.kinds))
 
-    def at(self, given: np.ndarray, parts: Arrays) -> tuple[Gaussian, Arrays]:
-        return self.moved({}), parts
-
     def noise(self, given: Any) -> Any:
-        """The errors' covariances (row, D, D) if `correlated`, and else their variances (row, D)."""
+        """The errors' covariances (row, D, D) if `correlated`, or else variances (row, D)."""
         numbers: Any = pt if isinstance(given, pt.TensorVariable) else np
         size = len(self.columns)
 
@@ -72,7 +61,9 @@ class Deconvolved(Gaussian):
         seen = ~(pt.isnan(cells) | pt.eq(cells, limits(self.kinds)[3]))[:, None]
         residuals = pt.where(seen, cells[:, None], parameters["means"]) - parameters["means"]
         if self.correlated or (self.covariance.dense and size > 1):
-            roots = InverseWishartFactorsRV(covariance=self.covariance, columns=size).matrices(factors)
+            roots = InverseWishartFactorsRV(covariance=self.covariance, columns=size).matrices(
+                factors
+            )
             roots = roots if self.covariance.dense else roots * np.eye(size)
             noise = noise if self.correlated else noise[..., None] * np.eye(size)
             both = seen[..., None] & seen[..., None, :]
@@ -92,7 +83,9 @@ class Deconvolved(Gaussian):
         noise = rng.normal(size=(len(which), len(self.columns), 1))
         roots = error_roots(exact.noise(given))
         errors = roots @ noise if self.correlated else roots * noise
-        return self.observe(replace(self.plain(), kinds=()).draw_rows(rng, which, parts) + errors[..., 0])
+        return self.observe(
+            self.recast(Gaussian, kinds=()).draw_rows(rng, which, parts) + errors[..., 0]
+        )
 
 
 def error_roots(noise: np.ndarray) -> np.ndarray:

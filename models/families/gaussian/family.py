@@ -82,9 +82,9 @@ class Gaussian(Family):
         place: Any = {"columns": self.columns, "prefix": self.prefix, "dim": self.dim}
         return type(self)(**place, kinds=self.kinds, covariance=self.covariance)
 
-    def plain(self) -> "Gaussian":
-        """With only the fields of this class."""
-        return Gaussian(**{each.name: getattr(self, each.name) for each in fields(Gaussian)})
+    def recast[G: "Gaussian"](self, kind: type[G], **changes: Any) -> G:
+        """Another kind of Gaussian, with the fields that all kinds have."""
+        return kind(**{each.name: getattr(self, each.name) for each in fields(Gaussian)} | changes)
 
     def declare(self, slots: Any) -> dict[str, Any]:
         name, structure, columns = self.prefix.__add__, self.covariance, len(self.columns)
@@ -144,7 +144,9 @@ class Gaussian(Family):
             # The first row stands in where there is none, as an empty batch cannot be factored.
             rows = gaps.any(axis=1)[:1].set(np.array(True)).nonzero()[0]
             seen = ~gaps[rows][:, None]
-            distances, log_dets = _marginal(algebra, residuals[:, rows].swapaxes(0, 1), seen, factors)
+            distances, log_dets = _marginal(
+                algebra, residuals[:, rows].swapaxes(0, 1), seen, factors
+            )
             marginal = self.log_standard(distances, seen.sum(-1), parameters) - log_dets
             terms = terms[rows].set(marginal)
         positive = factors[:, algebra.diagonal] > 0

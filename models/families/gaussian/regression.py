@@ -75,7 +75,9 @@ class Coefficients(pm.Distribution):
 def _logp(op: CoefficientsRV, values: Any, *inputs: Any, **_: Any) -> Any:
     [slopes], (units, precision, factors, weights, _columns) = values, inputs[2:]
     precisions = (precision[..., None] * units**2)[..., None, :]
-    terms = op.columns * pt.log(precisions / (2 * np.pi)) - precisions * op.distances(factors, slopes)
+    terms = op.columns * pt.log(precisions / (2 * np.pi)) - precisions * op.distances(
+        factors, slopes
+    )
     logp = (terms / 2 - op.log_det(factors)[..., None]).sum(-1)
     logp = pt.where(slots_in_use(weights), logp, 0.0).sum(-1)
     return check_parameters(logp, precision > 0, msg="precision > 0")
@@ -124,13 +126,22 @@ class Regression(Gaussian):
         declared = super().declare(slots)
         pm.modelcontext(None).add_coord("predictor", self.design.names)
         precision = declare("coefficient_precision", self.coefficient_precision)
-        given = self.units, precision, declared["factors"], slots, len(self.columns), self.covariance
+        given = (
+            self.units,
+            precision,
+            declared["factors"],
+            slots,
+            len(self.columns),
+            self.covariance,
+        )
         dims = ("component", "predictor", self.dim)
         return declared | {"coefficients": Coefficients("coefficients", *given, dims=dims)}
 
     def recover(self, matcher: Matcher, parameters: Mapping[str, Any]) -> Self:
         slopes = parameters["coefficients"]
-        units, precision, factors, slots, _ = matcher.require("coefficients", slopes, CoefficientsRV)
+        units, precision, factors, slots, _ = matcher.require(
+            "coefficients", slopes, CoefficientsRV
+        )
         if factors is not parameters["factors"] or slopes.owner.op.covariance != self.covariance:
             raise UnsupportedModelError(f"{slopes.name!r} has other covariances than the mixture")
         matcher.follow_slots(slots)
@@ -144,7 +155,10 @@ class Regression(Gaussian):
 
     def at(self, given: np.ndarray, parts: Arrays) -> tuple[Gaussian, Arrays]:
         shifts = np.vecmat(self.design.matrix(given), parts["coefficients"])
-        return self.plain(), {"means": parts["means"] + shifts, "factors": parts["factors"]}
+        return self.recast(Gaussian), {
+            "means": parts["means"] + shifts,
+            "factors": parts["factors"],
+        }
 
     def draw_given(
         self, rng: np.random.Generator, which: np.ndarray, parts: Arrays, given: np.ndarray

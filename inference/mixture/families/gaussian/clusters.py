@@ -6,6 +6,7 @@ from ....numerics import triangular as tri
 from ....numerics.jit import inlined, lean
 from ....numerics.simd import WIDTH, load, store, total
 from ....numerics.triangular import Array
+from ...state import mass_of
 from .. import ops
 from .rows import read_row
 from .state import GaussianTally, Moments
@@ -87,7 +88,7 @@ def _rebuild(state: GaussianTally) -> None:
     for row in range(rows.size):
         first = 0 if len(shares) else state.membership.labels[row]
         for k in range(first, shares.shape[1] if len(shares) else first + 1):
-            copies = float(shares[row, k]) if len(shares) else 1.0
+            copies = float(shares[row, k]) if len(shares) else mass_of(state.membership, row)
             if copies:
                 batch, lane = batches[k], np.uint64(batched[k])
                 for j in range(columns):

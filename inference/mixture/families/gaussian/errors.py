@@ -1,12 +1,12 @@
 """The kernel of readings with errors: the Gaussian's own, on true values that are drawn."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .....models.data.columns import limits
 from .....models.families.gaussian.errors import Deconvolved, error_roots
+from .....models.families.gaussian.family import Gaussian
 from .....models.memory import require_memory
 from ....draws import Arrays
 from ....numerics.pinning import pin
@@ -42,13 +42,13 @@ class ErrorKernel(Kernel[Deconvolved]):
         super().__init__(family, cells)
         self.columns, self.spikes = len(family.columns), limits(family.kinds)[3]
         some = cells[:: len(cells) // 1000 + 1]
-        exact = replace(family.plain(), kinds=())
+        exact = family.recast(Gaussian, kinds=())
         self.exact = GaussianKernel(exact, np.where(some == self.spikes, np.nan, some))
 
     def cells(self, values: np.ndarray) -> np.ndarray:
         family = self.family
         require_memory(40 * len(values) * self.columns ** (1 + family.correlated), "The errors")
-        readings = values[:, list(family.readings or family.columns)]
+        readings = family.cells(values)
         readings = np.where(readings == self.spikes, np.nan, readings)
         return np.hstack([readings, family.noise(values).reshape(len(values), -1)])
 
@@ -134,13 +134,18 @@ class _Blind(GaussianKernel[Any]):
 
 
 class ErrorBlock(GaussianBlock[Any]):
-    def __init__(self, kernel: GaussianKernel[Any], cells: Measured, membership: Membership) -> None:
+    def __init__(
+        self, kernel: GaussianKernel[Any], cells: Measured, membership: Membership
+    ) -> None:
         self.readings, (_, columns, _) = cells.readings, cells.readings.values.shape
         start = arrange_rows(np.zeros((membership.size, columns)), np.arange(membership.size), 0.0)
         true = own_copy(start._replace(tiles=cells.readings.values))
         self.work: Any = None
         super().__init__(kernel, Recorded(true), membership)
-        self.work, self.always = new_stretches(self.readings.values, cells.precisions, self.tally), True
+        self.work, self.always = (
+            new_stretches(self.readings.values, cells.precisions, self.tally),
+            True,
+        )
         self.__setstate__({})
         entries = self.density.covariances[0].size
         self.costs = self.costs._replace(

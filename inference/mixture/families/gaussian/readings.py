@@ -87,7 +87,11 @@ def _select(density: ErrorDensity, members: Array) -> None:
 def _error_covariance(roots: Array, block: int, j: int, other: int) -> Lanes:
     """An entry of E, on or below its diagonal."""
     _, columns, band, _ = roots.shape
-    entry, first, second = splat(0.0), (block * columns + j) * band, (block * columns + other) * band
+    entry, first, second = (
+        splat(0.0),
+        (block * columns + j) * band,
+        (block * columns + other) * band,
+    )
     for m in range(other + 1 if band > 1 else int(other == j)):
         entry += load(roots, (first + m) * WIDTH) * load(roots, (second + m) * WIDTH)
     return entry
@@ -108,7 +112,9 @@ def _whiten(density: ErrorDensity, block: int) -> None:
             entry *= here * load(seen, (block * columns + other) * WIDTH)
             least = entry * 1e-15  # below which a pivot is rounding error
             for m in range(i):
-                entry -= load(factor, (j * band + m) * WIDTH) * load(factor, (other * band + m) * WIDTH)
+                entry -= load(factor, (j * band + m) * WIDTH) * load(
+                    factor, (other * band + m) * WIDTH
+                )
             if i < last:
                 entry *= load(factor, (other * band + other) * WIDTH)
                 left -= entry * load(vector, other * WIDTH)
@@ -187,7 +193,7 @@ def _add_true_values(density: ErrorDensity, block: int, size: int, table: Array)
 def _draw_tile(
     density: ErrorDensity, rng: np.random.Generator, block: int, labels: Array, target: Array
 ) -> None:
-    """Simulate true values t and their readings r. Then t + Σ(Σ + E)⁻¹(y - r) is a posterior draw."""
+    """Simulate true values t and readings r. Then t + Σ(Σ + E)⁻¹(y - r) is a posterior draw."""
     (own, _, vector, noise), (values, _, errors) = density.room, density.readings
     (columns, band, _), inner = own.shape, density.roots.shape[2]
     for lane in range(WIDTH):

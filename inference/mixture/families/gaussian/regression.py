@@ -4,8 +4,8 @@ The *joint* one has the predictors x and then the responses y as its columns. It
 their gaps and their moments. Its components are so wide in x that their density is that of y given
 x, times a constant.
 
-The *inner* one has the prior. With the slopes integrated out, a cluster of n rows is to it as one of
-plain rows whose moments are *reduced*. With Λ the slopes' prior precisions and M = Λ + Sxx:
+The *inner* one has the prior. With the slopes integrated out, a cluster of n rows is to it as one
+of plain rows whose moments are *reduced*. With Λ the slopes' prior precisions and M = Λ + Sxx:
 
     scatter = Syy - Syx M⁻¹ Sxy,    centre = ȳ - Syx M⁻¹ x̄,    1/mass = 1/n + x̄ᵀM⁻¹x̄,
 
@@ -14,8 +14,7 @@ and its evidence has the further factor (|Λ| mass / (|M| n))^(D/2).
 
 import copy
 import math
-from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -109,7 +108,7 @@ class RegressionBlock(Block[Regression]):
         family, terms, slots = kernel.family, kernel.terms, len(membership.counts)
         self.joint = GaussianBlock(kernel.joint, rows, membership)
         origin = kernel.joint.origin[None, terms:]
-        inner = GaussianKernel(replace(family.plain(), kinds=()), origin)
+        inner = GaussianKernel(family.recast(Gaussian, kinds=()), origin)
         one_row = Recorded(arrange_rows(origin, np.zeros(1, int), origin[0]))
         self.inner = GaussianBlock(inner, one_row, membership)
         self.state = slopes.new_slopes(slots, kernel.spreads, len(family.columns))
@@ -121,7 +120,9 @@ class RegressionBlock(Block[Regression]):
         )
         self.__setstate__({})
         self.condition(family)
-        self.state.precision[0] = getattr(family.coefficient_precision, "first", self.state.precision[0])
+        self.state.precision[0] = getattr(
+            family.coefficient_precision, "first", self.state.precision[0]
+        )
         slopes.assemble(self.pinned, slots)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -147,7 +148,9 @@ class RegressionBlock(Block[Regression]):
         self.inner.read(values, used)
         self.state.values[: len(used)] = values["coefficients"][used]
         if self.learns:
-            self.state.precision[0] = checked("coefficient_precision", values["coefficient_precision"])
+            self.state.precision[0] = checked(
+                "coefficient_precision", values["coefficient_precision"]
+            )
         slopes.assemble(self.pinned, len(used))
 
     def write(self, rng: np.random.Generator, size: int, slots: int) -> Arrays:
@@ -176,9 +179,6 @@ class RegressionBlock(Block[Regression]):
         slopes.draw_empty_slopes(self.pinned, stream, size)
         slopes.assemble(self.pinned, size)
 
-    def draw_shared(self, rng: np.random.Generator, size: int) -> None:
-        self.joint.pace_rounding(rng, size, adaptation=True)
-
     def draw_latent(self, stream: Stream, size: int, question: Any) -> Any:
         self.joint.draw_latent(stream, size, question)
 
@@ -187,7 +187,11 @@ class RegressionBlock(Block[Regression]):
 
     def arrays(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         (joint, _), (inner, prior) = self.joint.arrays(), self.inner.arrays()
-        return [*joint, *inner, self.state.values], [*prior, self.state.precision, self.joint.rounding]
+        return [*joint, *inner, self.state.values], [
+            *prior,
+            self.state.precision,
+            self.joint.rounding,
+        ]
 
     def sums(self) -> list[np.ndarray]:
         return self.joint.sums()
@@ -200,7 +204,9 @@ class RegressionBlock(Block[Regression]):
 
     def by_scale(self, points: np.ndarray) -> np.ndarray:
         terms = len(self.state.units)
-        return np.hstack([points[:, :terms] / self.state.units, self.inner.by_scale(points[:, terms:])])
+        return np.hstack(
+            [points[:, :terms] / self.state.units, self.inner.by_scale(points[:, terms:])]
+        )
 
     def log_occam_factor(self, size: int) -> float:
         return self.inner.log_occam_factor(size) + slopes.log_occam_factor(self.pinned, size)

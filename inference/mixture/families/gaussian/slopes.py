@@ -152,7 +152,11 @@ def _refresh(state: RegressionTally, part: int) -> None:
 @lean
 def _log_predictive(state: RegressionTally, part: int, row: int) -> float:
     """The inner tally's one row is the residual, shrunk for the doubt about the slopes."""
-    root, solved, point = state.slopes.roots[part % SPARE], state.slopes.solved[part % SPARE], state.slopes.row
+    root, solved, point = (
+        state.slopes.roots[part % SPARE],
+        state.slopes.solved[part % SPARE],
+        state.slopes.row,
+    )
     terms, columns = len(root), len(point) - len(root)
     read_row(state.joint.rows, row, point)
     tri.add_to(point, state.joint.clusters.centers[part], -1.0, len(point))
@@ -165,7 +169,9 @@ def _log_predictive(state: RegressionTally, part: int, row: int) -> float:
 
 
 @lean_kernel
-def draw_slopes(state: RegressionTally, stream: Stream, size: int, shape: float, rate: float) -> None:
+def draw_slopes(
+    state: RegressionTally, stream: Stream, size: int, shape: float, rate: float
+) -> None:
     """Given the means and covariances; and then λ, if its prior has a `shape`.
 
     Their precision is M + n x̄x̄ᵀ, and their mean solves that for Sxy + n x̄(ȳ - mean)ᵀ.
@@ -182,7 +188,9 @@ def draw_slopes(state: RegressionTally, stream: Stream, size: int, shape: float,
             root[j, j] += slopes.precision[0] * slopes.units[j] ** 2
             for d in range(columns):
                 offset = center[terms + d] - components.means[k, d]
-                values[j, d] = whole.scatters[k, terms + d, j] + whole.masses[k] * center[j] * offset
+                values[j, d] = (
+                    whole.scatters[k, terms + d, j] + whole.masses[k] * center[j] * offset
+                )
         tri.add_outer(root, center, whole.masses[k])
         tri.cholesky(root, terms)
         tri.solve_columns(root, values)
@@ -190,7 +198,9 @@ def draw_slopes(state: RegressionTally, stream: Stream, size: int, shape: float,
             slopes.occam[k] += 0.5 * _add_noise(state, stream.rng, k, values[j], 1.0)
         tri.solve_columns_transposed(root, values)
         for j in range(terms):
-            length = 0.5 * slopes.units[j] ** 2 * tri.squared_length(components.whiteners[k], values[j])
+            length = (
+                0.5 * slopes.units[j] ** 2 * tri.squared_length(components.whiteners[k], values[j])
+            )
             slopes.occam[k] -= slopes.precision[0] * length
             shape, rate = shape + 0.5 * columns, rate + length
     if learns:
@@ -201,7 +211,7 @@ def draw_slopes(state: RegressionTally, stream: Stream, size: int, shape: float,
 def _add_noise(
     state: RegressionTally, rng: np.random.Generator, k: int, target: Array, sd: float
 ) -> float:
-    """Add a draw with sd² times component k's covariance. Returns its standardised squared length."""
+    """Add a draw with sd² times component k's covariance. Returns its squared distance."""
     noise, length = state.slopes.row[: len(target)], 0.0
     for d in range(len(noise)):
         noise[d] = rng.standard_normal()

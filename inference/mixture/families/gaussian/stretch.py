@@ -62,7 +62,9 @@ def _sum_likelihood(state: GaussianTally, work: Stretches, size: int, j: int) ->
             pull += work.precisions[row, j, i] * missed
         for m in range(len(terms)):
             if m:
-                terms[m] = tiles[block, first + m - 1, lane] - state.clusters.centers[k, first + m - 1]
+                terms[m] = (
+                    tiles[block, first + m - 1, lane] - state.clusters.centers[k, first + m - 1]
+                )
             work.changes[k, m] += pull * terms[m]
             for i in range(m + 1):
                 work.matrices[k, m, i] += weight * terms[m] * terms[i]

@@ -9,7 +9,7 @@ from .....models.families.gaussian.student_t import StudentT
 from .....models.spec import Learned
 from ....draws import Arrays
 from ....numerics.streams import Stream
-from ...state import Membership
+from ...state import Membership, row_weights
 from ..base import Block, kernel_for
 from .kernel import GaussianBlock, GaussianKernel, Recorded, checked
 
@@ -66,11 +66,12 @@ class StudentBlock(GaussianBlock[StudentT]):
         """The rows' log-likelihood under each value of the tails."""
         super().draw_latent(stream, size, question)
         distances, d = self.tally.precisions, len(self.origin)
+        weights = row_weights(self.tally.membership)
         return np.array(
             [
-                len(distances) * (math.lgamma((nu + d) / 2) - math.lgamma(nu / 2))
-                - len(distances) * d / 2 * math.log(nu)
-                - (nu + d) / 2 * np.log1p(distances / nu).sum()
+                weights.sum()
+                * (math.lgamma((nu + d) / 2) - math.lgamma(nu / 2) - d / 2 * math.log(nu))
+                - (nu + d) / 2 * np.log1p(distances / nu) @ weights
                 for nu in (question if self.learns else ())
             ]
         )

@@ -1,9 +1,9 @@
 """A component's factor in the posterior, once a latent variable has parted it from the others.
 
 Row i's weights are in proportion to Gₖg exp(xᵢ·βₖ), with each Gₖg a Gamma(aₖ) variable. Without
-groups aₖ is the weights' Dirichlet parameter γ; with them it is Gamma(γ, scale). Given an exponential
-Uᵢ whose rate is the sum over k, the components are independent. With its G integrated out, one
-whose rows number n_g in group g, and whose covariates sum to s, has the factor
+groups aₖ is the weights' Dirichlet parameter γ; with them it is Gamma(γ, scale). Given an
+exponential Uᵢ whose rate is the sum over k, the components are independent. With its G integrated
+out, one whose rows number n_g in group g, and whose covariates sum to s, has the factor
 
     p(β) p(a) exp(s·β) ∏_g Γ(a + n_g)/Γ(a) (1 + Z_g)^-(a + n_g),    Z_g = Σᵢ in g Uᵢ exp(xᵢ·β).
 
@@ -36,7 +36,7 @@ _LARGEST = 600.0  # exponent; the factor is zero long before
 
 
 class Patterns(NamedTuple):
-    """The distinct rows of covariates and group, sorted by group. Each has one U for all its rows."""
+    """The distinct rows of covariates and group, sorted by group. Each has one U for its rows."""
 
     x: Array  # (P, padded patterns)
     starts: Array  # (G + 1,): each group's patterns
@@ -239,7 +239,11 @@ def _log_evidence(tally: TiltTally, k: int) -> float:
     if settings.searching:
         return 0.0
     find_mode(tally, k)
-    return log_importance(tally, k) - math.lgamma(rows + settings.shape) + math.lgamma(1 + settings.shape)
+    return (
+        log_importance(tally, k)
+        - math.lgamma(rows + settings.shape)
+        + math.lgamma(1 + settings.shape)
+    )
 
 
 @ops.log_predictive.of(TiltTally)

@@ -9,7 +9,7 @@ from ....draws import Arrays
 from ....numerics.pinning import pin
 from ....numerics.simd import aligned_zeros
 from ....numerics.streams import Stream
-from ...state import Membership, new_scorer
+from ...state import Membership, new_scorer, row_weights
 from ..base import Block, Costs, Kernel, kernel_for
 from . import moves
 from .density import Terms, TiltDensity, new_terms
@@ -86,9 +86,12 @@ class TiltBlock(Block[Tilt]):
             vectors=np.zeros((4, terms)),
             root=np.zeros((terms, terms)),
         )
-        self.logs, self.shares = np.zeros((slots, len(family.levels) + 1)), np.zeros((slots, groups))
+        self.logs, self.shares = (
+            np.zeros((slots, len(family.levels) + 1)),
+            np.zeros((slots, groups)),
+        )
         self.density = TiltDensity(laid.rows, self.tally.parameters, self.logs, _NOTHING, _NOTHING)
-        self.copies = np.bincount(laid.patterns.of_rows, membership.masses, length).astype(float)
+        self.copies = np.bincount(laid.patterns.of_rows, row_weights(membership), length)
         self.log_sums = aligned_zeros(length)
         a_pass = 0.5 + 0.05 * groups * (1 + terms**2) + length * (0.001 + 0.0003 * terms**2)
         self.costs = Costs(
@@ -160,7 +163,9 @@ class TiltBlock(Block[Tilt]):
     def normalize(self, size: int) -> float:
         """What a sweep's log-likelihood has too much. The next `augment` relies on it."""
         self.size = size
-        return moves.normalize(self.pinned, self.scorer, size, self.copies, self.log_sums, self.shares)
+        return moves.normalize(
+            self.pinned, self.scorer, size, self.copies, self.log_sums, self.shares
+        )
 
     def augment(self, stream: Stream, size: int, shape: float) -> None:
         self.settings["shape"] = shape

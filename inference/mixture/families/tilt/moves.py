@@ -62,7 +62,11 @@ def augment(
 ) -> None:
     """Draw what no row's weights depend on, which is β's mean and each group's total G; then U."""
     rng, settings, (x, starts, _, _) = stream.rng, tally.settings[0], tally.patterns
-    log_weights, parameters, shift = tally.membership.log_weights, tally.parameters, tally.vectors[0]
+    log_weights, parameters, shift = (
+        tally.membership.log_weights,
+        tally.parameters,
+        tally.vectors[0],
+    )
     for j, sd in enumerate(tally.prior[1]):
         shift[j] = tally.prior[0, j] + sd * rng.standard_normal() / math.sqrt(size)
         for k in range(size):
@@ -71,7 +75,9 @@ def augment(
             parameters[k, j] += shift[j]
     total = settings.concentration if settings.grouped else size * settings.shape
     for k in range(size):
-        parameters[k, len(x)] = math.log(total) + (log_weights[k] if settings.grouped else -math.log(size))
+        parameters[k, len(x)] = math.log(total) + (
+            log_weights[k] if settings.grouped else -math.log(size)
+        )
     for g in range(len(starts) - 1):
         log_sum = -np.inf
         for k in range(size):
@@ -79,7 +85,9 @@ def augment(
         offset = log_sum - draw_log_gamma(rng, total)
         for i in range(starts[g], starts[g + 1]):
             whole = copies[i] == 1
-            tally.latent[0, i] = rng.standard_exponential() if whole else rng.standard_gamma(copies[i])
+            tally.latent[0, i] = (
+                rng.standard_exponential() if whole else rng.standard_gamma(copies[i])
+            )
             tally.latent[1, i] = offset - log_sums[i]
     for j in range(len(x)):
         for i in range(x.shape[1]):
@@ -90,8 +98,8 @@ def augment(
 def vary_empty(tally: TiltTally, stream: Stream, clusters: int, size: int, log_prior: Array) -> int:
     """Births from the prior, and deaths, of the components after the clusters. Returns the size.
 
-    A birth beside e other empty ones, among K, has ratio factor · (p(K + 1)(K + 1)!)/(p(K)K!(e + 1)).
-    `log_prior[K]` is log p(K)K!.
+    A birth beside e other empty ones, among K, has the ratio factor · P(K + 1)/(P(K)(e + 1)), where
+    P(K) = p(K)K! and `log_prior` is its logarithm.
     """
     rng, settings, last = stream.rng, tally.settings[0], len(tally.patterns.x)
     for _ in range(_BIRTHS):
@@ -133,7 +141,9 @@ def draw_parameters(tally: TiltTally, stream: Stream, size: int) -> None:
 
 @lean
 def _log_scale_prior(tally: TiltTally, scale: float) -> float:
-    return -0.5 * ((math.log(scale) - tally.settings[0].scale_mu) / tally.settings[0].scale_sigma) ** 2
+    return (
+        -0.5 * ((math.log(scale) - tally.settings[0].scale_mu) / tally.settings[0].scale_sigma) ** 2
+    )
 
 
 @lean_kernel
@@ -164,7 +174,11 @@ def draw_scale(tally: TiltTally, stream: Stream, size: int) -> None:
 @lean_kernel
 def draw_tilted_weights(tally: TiltTally, stream: Stream, size: int, logs: Array) -> None:
     """Draw G, and turn it and a into the weights, η and the concentration."""
-    settings, last, log_weights = tally.settings[0], len(tally.patterns.x), tally.membership.log_weights
+    settings, last, log_weights = (
+        tally.settings[0],
+        len(tally.patterns.x),
+        tally.membership.log_weights,
+    )
     log_sum = -np.inf
     for k in range(size):
         log_weights[k] = log_shape = tally.parameters[k, last]
