@@ -1,5 +1,6 @@
 """scikit-learn estimators over the fits. They need the extra: `pip install thali[sklearn]`."""
 
+from dataclasses import fields
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .inference.fit_features import fit_features
 from .inference.fit_mixture import fit_mixture
 from .models.data.frames import Cells, read_cells
+from .models.data.roles import Roles, require_played
 from .models.data.table import Table, read_counts, table_of
 
 __all__ = ["BayesianMixture", "LatentFeatures"]
@@ -48,9 +50,10 @@ class _Estimator(BaseEstimator):
         cells = self._cells(X, reset=True)
         options = self.get_params(deep=False)
         options["random_seed"] = check_random_state(options.pop("random_state")).randint(2**31 - 1)
-        options |= (options.pop("options") or {}) | more
+        options |= (options.pop("options") or {}) | {k: x for k, x in more.items() if x is not None}
         counts = read_counts(options.get("counts"), cells)
-        table = table_of(cells, counts, options["columns"], options.get("resolution"), {})
+        roles = Roles(**{x.name: options.pop(x.name, None) for x in fields(Roles)})
+        table = table_of(cells, counts, options["columns"], options.get("resolution"), {}, roles)
         if options["columns"] is None:
             del options["columns"]
         self.fit_ = function(table, **{"progressbar": False} | options)
@@ -58,7 +61,9 @@ class _Estimator(BaseEstimator):
 
     def _rows(self, X: Any) -> Table:
         check_is_fitted(self)
-        return self.fit_.table.recoded(self._cells(X, reset=False), check_range=True)
+        rows = self.fit_.table.recoded(self._cells(X, reset=False), check_range=True)
+        require_played(rows, fitting=False)
+        return rows
 
     def _cells(self, X: Any, reset: bool) -> Cells:
         """The table, to be answered in arrays. scikit-learn checks any array of numbers."""
@@ -88,7 +93,7 @@ class BayesianMixture(ClusterMixin, _Estimator):
     components, weights, covariance, family, columns, merge, draws, tune, chains, cores
         As in `thali.fit_mixture`.
     options : dict, optional
-        Any other options of `thali.fit_mixture`, such as priors.
+        Any other options of `thali.fit_mixture`, such as priors or `covariates`.
     random_state : int, RandomState or None
 
     Attributes
@@ -134,9 +139,13 @@ class BayesianMixture(ClusterMixin, _Estimator):
         self.options = options
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, counts: Any = None) -> Self:
-        """Sample the posterior. `counts` says how many times each row occurs."""
-        self._fit(fit_mixture, X, counts=counts)
+    def fit(self, X: Any, y: Any = None, counts: Any = None, sample_weight: Any = None) -> Self:
+        """Sample the posterior.
+
+        `counts` says how many times each row occurs. `sample_weight` is for survey weights, whose
+        unit changes nothing: unlike scikit-learn's own, a weight of 2 is not two rows.
+        """
+        self._fit(fit_mixture, X, counts=counts, sample_weight=sample_weight)
         fit = self.fit_
         self.labels_, self.n_clusters_ = fit.labels, fit.n_clusters
         self.weights_, self.means_ = fit.weights, fit.means

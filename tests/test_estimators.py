@@ -15,7 +15,19 @@ from thali.estimators import BayesianMixture, LatentFeatures
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("estimator", [BayesianMixture, LatentFeatures])
 def test_scikit_learns_checks_pass(estimator):
-    check_estimator(estimator(draws=20, tune=20, chains=1, cores=1))
+    scaled = {"check_sample_weight_equivalence_on_dense_data": "Survey weights are not counts."}
+    check_estimator(estimator(draws=20, tune=20, chains=1, cores=1), expected_failed_checks=scaled)
+
+
+def test_a_mixture_takes_survey_weights_and_roles():
+    rng, truth = np.random.default_rng(0), np.arange(200) % 2
+    frame = pd.DataFrame({"x": rng.normal(9 * truth), "age": rng.normal(truth)})
+    mixture = BayesianMixture(draws=200, cores=1, random_state=0, options={"covariates": "age"})
+    mixture.fit(frame, sample_weight=1 + 2 * truth)
+    np.testing.assert_allclose(np.sort(mixture.weights_), [0.25, 0.75], atol=0.04)
+    assert mixture.means_.shape == (2, 2)
+    assert adjusted_rand_score(truth, mixture.predict(frame)) == 1
+    assert len(mixture.fit_.effects) == 1
 
 
 def test_a_mixture_clusters_a_frame_with_gaps_in_a_pipeline():

@@ -6,6 +6,7 @@ from .features import assignments, loadings, reconstructions
 from .page import overview
 from .partitions import co_clustering
 from .profile import profiles
+from .roles import effects, regressions
 from .scatter import clusters, pairs
 from .splits import tree
 
@@ -14,6 +15,7 @@ __all__ = [
     "clusters",
     "co_clustering",
     "density",
+    "effects",
     "loadings",
     "number",
     "overview",
@@ -21,6 +23,7 @@ __all__ = [
     "predictive_check",
     "profiles",
     "reconstructions",
+    "regressions",
     "trace",
     "tree",
 ]

@@ -111,7 +111,7 @@ def predictive_check(
     levels = interval_levels(prob)
     histogram, rng = Histogram.of(fit.table, position), np.random.default_rng(0)
     source: Any = fit
-    if isinstance(fit, MixtureFit):
+    if isinstance(fit, MixtureFit) and not fit.table.playing():
         source = fit.marginal([fit.table.columns[position]])
     rows, width = int(histogram.weights.sum()), len(source.table.columns)
     size = max(2000, min(50 * rows + 10_000, _SIMULATED_CELLS // width))

@@ -55,7 +55,7 @@ def telling_columns(fit: Fit) -> np.ndarray:
     else:
         squares = np.sum(signal_to_noise(features := require(fit, FeatureFit)) ** 2, axis=0)
         strength = np.bincount(features.sources, squares)
-    kept = fit.table.modelled
+    kept = fit.table.described
     return kept[np.argsort(-strength[kept].round(9), kind="stable")]
 
 

@@ -39,7 +39,7 @@ def profiles(
     3
     """
     table, count = require(fit, MixtureFit).table, fit.n_clusters
-    positions = table.modelled if columns is None else table.modelled_positions(columns)
+    positions = table.described if columns is None else table.modelled_positions(columns)
     rows = sample_rows(table, _MOST_ROWS)
     measures, ones = Measures.of(table, rows, positions), np.ones(len(rows))
     _, (centers,), (variances,) = measures.moments(np.zeros(len(rows), int), ones, 1)

@@ -118,11 +118,11 @@ class RoleResults(MixturePredictive):
         new = rows if isinstance(rows, Table) else self.table.select(given).match(rows)
         values = np.full((len(new.values), len(self.table.columns)), np.nan)
         values[:, given] = new.values[:, given] if isinstance(rows, Table) else new.values
-        chances = self._weight_draws(values).mean(axis=0)
+        chances = self.weight_draws(values).mean(axis=0)
         return new.per_row(chances, range(chances.shape[1]))
 
-    def _weight_draws(self, values: np.ndarray) -> np.ndarray:
-        """(draw, row, cluster), given that a row is in one of them."""
+    def weight_draws(self, values: np.ndarray) -> np.ndarray:
+        """(draw, row, cluster): the same under each kept draw, for rows coded as `table.values`."""
         links, starts = stored_links(self._idata["components"]), self.draws.starts
         shape = starts[-1], self._idata["posterior"].sizes["cluster"]
         require_memory(16 * len(starts) * len(values) * shape[1], "The weights", "Pass fewer rows.")

@@ -421,6 +421,8 @@ def read_table(
     if not isinstance(data, Table):
         cells = read_cells(data)
         return table_of(cells, read_counts(counts, cells), columns, resolution, {}, roles)
+    if roles:
+        raise TypeError(f"{roles.given[0]} needs the table as a frame or an array.")
     return _checked(data if counts is None else replace(data, counts=read_counts(counts, data)))
 
 

@@ -1,0 +1,128 @@
+"""Mixtures whose columns play roles: python -m benchmarks.roles [PART...].
+
+`deconvolution` needs pygmmis and astroML.
+"""
+
+import logging
+import time
+
+import numpy as np
+import pymc as pm
+import role_tables
+from arviz_stats.base import array_stats
+from role_tables import true_clusters
+
+import thali
+
+from .command import run_parts
+
+QUIET = {"cores": 1, "progressbar": False}
+ROLES = ["covariates", "groups", "predictors", "errors", "sample_weight", "known"]
+TABLES = 60
+
+
+def intervals(role, fit, truth):
+    """The ends of 90% intervals, and the true values that they should cover."""
+    if role == "covariates":
+        return fit.effects, (truth - truth[0])[1:]
+    if role == "groups":
+        return fit.group_weights, truth.T
+    if role == "predictors":
+        return fit.coefficients, truth
+    if role == "errors":
+        return fit.profiles().xs("sd", level="statistic"), truth
+    lower, upper = np.quantile(fit.idata["posterior"]["weights"], [0.05, 0.95], axis=(0, 1))
+    return {"lower": lower, "upper": upper}, truth
+
+
+def recovery():
+    """Single chains that find the true number, and how often 90% intervals cover the truth."""
+    for role in ROLES:
+        right, covered = 0, []
+        for seed in range(TABLES):
+            table = getattr(role_tables, role)(np.random.default_rng([17, seed]))
+            options = {"draws": 500, "chains": 1, "random_seed": seed, **QUIET}
+            fit = thali.fit_mixture(table.frame, **table.roles, **options)
+            if fit.n_clusters == len(table.truth):
+                ends, truth = intervals(role, fit, table.truth[true_clusters(fit, table.labels)])
+                covered += list((ends["lower"] < truth.ravel()) & (truth.ravel() < ends["upper"]))
+                right += 1
+        print(f"{role}: {right} of {TABLES}; {np.mean(covered):.1%} of {len(covered)}", flush=True)
+
+
+def timed(model, draws, tune, **options):
+    """One chain's draws, and its CPU seconds after warm-up."""
+    times = []
+    idata = pm.sample(
+        *(draws,),
+        **{"tune": tune, "chains": 1, "random_seed": 0, "model": model, **QUIET, **options},
+        compute_convergence_checks=False,
+        callback=lambda trace, draw: times.append(time.process_time()),
+    )
+    return idata, times[-1] - times[tune]
+
+
+def reported(model, idata):
+    """(quantity, draw): what a fit shows of its clusters."""
+    posterior = thali.MixtureFit.from_draws(model, idata).idata["posterior"]
+    names = [name for name, each in posterior.data_vars.items() if "cluster" in each.dims]
+    values = np.vstack(
+        [posterior[x].values[0].reshape(posterior.sizes["draw"], -1).T for x in names]
+    )
+    return values[values.std(axis=1) > 0]
+
+
+def nuts():
+    """Beside NUTS with the number given: differences in Monte Carlo errors, and least ESS/s."""
+    logging.getLogger("pymc").setLevel(logging.ERROR)
+    for role in ROLES[:-1]:
+        table = getattr(role_tables, role)(np.random.default_rng(5))
+        model = thali.gaussian_mixture(table.frame, len(table.truth), **table.roles)
+        ours, seconds = timed(model, 8000, 200, step=thali.MixtureGibbs(model=model))
+        start = {rv.name: ours["posterior"][rv.name].values[0, -1] for rv in model.free_RVs}
+        theirs, their_seconds = timed(model, 600, 400, step=pm.NUTS(model=model), initvals=start)
+        both = reported(model, ours), reported(model, theirs)
+        errors = np.hypot(*(array_stats.mcse(x[:, None], method="mean") for x in both))
+        worst = np.max(np.abs(both[0].mean(axis=1) - both[1].mean(axis=1)) / errors)
+        spreads = both[0].std(axis=1) / both[1].std(axis=1)
+        rates = [array_stats.ess(x[:, None]).min() for x in both] / np.array(
+            [seconds, their_seconds]
+        )
+        print(
+            f"{role}: at most {worst:.1f} errors in {len(errors)} means; sd ratios",
+            f"{spreads.min():.2f} to {spreads.max():.2f}; {rates[0]:.0f} against {rates[1]:.1f} a",
+            f"second, {rates[0] / rates[1]:.0f}x",
+            flush=True,
+        )
+
+
+def deconvolution():
+    """10,000 rows with errors: a default fit, and one EM fit that is told the number."""
+    import pygmmis
+    from astroML.density_estimation import XDGMM
+
+    thali.fit_mixture(**_with_errors(role_tables.errors(np.random.default_rng(0), 200)), **QUIET)
+    for seed in range(3):
+        table = role_tables.errors(np.random.default_rng([23, seed]), 10_000)
+        x, sds = table.frame[["a", "b"]].to_numpy(), table.frame[["da", "db"]].to_numpy()
+        noise, times = sds[:, :, None] ** 2 * np.eye(2), [time.perf_counter()]
+        fit = thali.fit_mixture(**_with_errors(table), random_seed=seed, progressbar=False)
+        times.append(time.perf_counter())
+        theirs = XDGMM(3, random_state=seed).fit(x, noise)
+        times.append(time.perf_counter())
+        pygmmis.fit(gmm := pygmmis.GMM(K=3, D=2), x, noise, rng=np.random.RandomState(seed))
+        times.append(time.perf_counter())
+        found = {"thali": fit.covariances, "astroML": theirs.V, "pyGMMis": gmm.covar}
+        for (name, covariances), seconds in zip(found.items(), np.diff(times), strict=True):
+            spreads = np.sort(np.diagonal(covariances, 0, 1, 2), axis=None) ** 0.5
+            missed = np.abs(spreads - np.sort(table.truth, axis=None)).max()
+            print(f"{name}: {seconds:.1f} s, spreads within {missed:.2f}", end="; ")
+        print(f"converged {fit.converged}", flush=True)
+
+
+def _with_errors(table):
+    return {"table": table.frame, **table.roles}
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, recovery, nuts, deconvolution)
