@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .inference.fit_features import fit_features
 from .inference.fit_mixture import fit_mixture
 from .models.data.frames import Cells, read_cells
-from .models.data.roles import Roles, require_played
+from .models.data.roles import MixtureRoles, require_played
 from .models.data.table import Table, read_counts, table_of
 
 __all__ = ["BayesianMixture", "LatentFeatures"]
@@ -52,7 +52,7 @@ class _Estimator(BaseEstimator):
         options["random_seed"] = check_random_state(options.pop("random_state")).randint(2**31 - 1)
         options |= (options.pop("options") or {}) | {k: x for k, x in more.items() if x is not None}
         counts = read_counts(options.get("counts"), cells)
-        roles = Roles(**{x.name: options.pop(x.name, None) for x in fields(Roles)})
+        roles = MixtureRoles(**{x.name: options.pop(x.name, None) for x in fields(MixtureRoles)})
         table = table_of(cells, counts, options["columns"], options.get("resolution"), {}, roles)
         if options["columns"] is None:
             del options["columns"]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from ..models.data.roles import Roles
+from ..models.data.roles import MixtureRoles
 from ..models.data.table import read_table
 from ..models.families.base import Family
 from ..models.families.gaussian.priors import ComponentPrior, as_prior
@@ -110,7 +110,7 @@ def fit_mixture(
     merge = yes_or_no("merge", merge)
     weight_prior, slots = choose_weights(components, weights, max_components)
     options = Measurements(family, covariance, as_prior(prior))
-    if roles := Roles(covariates, groups, known, predictors, errors, sample_weight):
+    if roles := MixtureRoles(covariates, groups, known, predictors, errors, sample_weight):
         if is_distributed(table):
             raise ValueError(
                 f"{roles.given[0]} cannot go with a Dask collection. Fit a sample here."

@@ -10,6 +10,7 @@ from ...models.data.coding import encode
 from ...models.data.frames import read_cells
 from ...models.data.roles import factor_covariances, require_played
 from ...models.data.table import Table
+from ...models.data.wording import listed
 from ...models.families.product import tilt_of
 from ...models.memory import require_memory
 from ...models.options import interval_levels, one_of
@@ -205,6 +206,10 @@ class RoleResults(MixturePredictive):
             slopes = self.coefficients.drop(index="intercept", level="predictor")
             told = [f"{y} on {x}, cluster {k}: {_span(b)}" for (k, y, x), b in _clearest(slopes)]
             lines.append(f"Slopes, with 90% intervals: {'; '.join(told)}.")
+            if others := [
+                table.columns[j] for j in table.described if j not in self.families[0].columns
+            ]:
+                lines.append(f"Not regressed on the predictors: {listed(others)}.")
         if table.masses is not None:
             lines.append(
                 f"With its survey weights the table counts as {table.masses.sum():,.0f} rows, and "

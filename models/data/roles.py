@@ -41,6 +41,10 @@ class Roles:
     def __bool__(self) -> bool:
         return bool(self.given)
 
+    def widened(self, schema: tuple[Column, ...]) -> list[int]:
+        """The columns that are to be read as continuous after all, unless the user chose."""
+        return []
+
     def cast(self, cells: Cells) -> "Cast":
         """Find each role's columns."""
         cast = Cast(cells, len(cells.columns))
@@ -56,6 +60,16 @@ class Roles:
         if len(cast.roles.keys() & range(cast.width)) == cast.width:
             raise ValueError("Every column has a role, so none is left for the model to describe.")
         return cast
+
+
+class MixtureRoles(Roles):
+    """A mixture regresses only continuous columns, so with predictors it reads numbers as such."""
+
+    def widened(self, schema: tuple[Column, ...]) -> list[int]:
+        discrete = (
+            j for j, x in enumerate(schema) if x.kind in ("count", "ordinal") and not x.levels
+        )
+        return list(discrete) if "predictors" in self.given else []
 
 
 @dataclass

@@ -443,8 +443,10 @@ def table_of(
             )
         cast = roles.cast(cells)
         kinds, steps = cast.kinds(asked), steps | dict.fromkeys(cast.errors, 0.0)
-        schema = cast.schema(decide(cast.cells, counts, kinds, steps, known), asked)
-        table = _encoded(cast.cells, schema, counts)
+        schema = decide(cast.cells, counts, kinds, steps, known)
+        if widened := dict.fromkeys(roles.widened(schema), "continuous"):
+            schema = decide(cast.cells, counts, widened | kinds, steps, known)
+        table = _encoded(cast.cells, cast.schema(schema, asked), counts)
         require_played(table, fitting=True)
     else:
         table = _encoded(cells, decide(cells, counts, asked, steps, known), counts)

@@ -46,8 +46,8 @@ def choose_families(table: Table, columns: Any, options: Measurements) -> tuple[
         families.append(replace(options, prior=prior).family_in(table, part, where))
     elif table.playing("predictors"):
         raise ValueError(
-            "predictors move the means of continuous columns, and the table has none. Use "
-            "covariates, or columns= to read some as 'continuous'."
+            "predictors move the means of continuous columns, and the table has none. To let them "
+            "change the clusters' weights instead, use covariates."
         )
     if where := place("category", "ordinal"):
         lone = len(table.modelled) == 1 and not _is_a_scale(where["kinds"][0])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from ..data.roles import Roles
+from ..data.roles import MixtureRoles
 from ..data.table import Table, read_table
 from ..families.base import Family
 from ..families.choice import choose_families
@@ -105,7 +105,7 @@ def gaussian_mixture(
     >>> [rv.name for rv in model.free_RVs]
     ['weights', 'excess_dof', 'scale', 'factors', 'mean_precision', 'means']
     """
-    roles = Roles(covariates, groups, known, predictors, errors, sample_weight)
+    roles = MixtureRoles(covariates, groups, known, predictors, errors, sample_weight)
     table = read_table(table, counts, columns, resolution, roles)
     prior_of_weights, slots = choose_weights(components, weights, max_components)
     spec = mixture_spec(table, columns, Measurements(family, covariance, as_prior(prior)))

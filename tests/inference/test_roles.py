@@ -46,7 +46,7 @@ def test_each_role_gives_a_whole_fit(role, tmp_path):
     assert list(fit.simulate(5)) == list(fit.impute()) == list(fit.columns.index) == list(frame)
     exported = fit.to_arviz(draws=20)
     for name, observed in exported["observed_data"].data_vars.items():
-        replicas = exported["posterior_predictive"][name]
+        replicas, observed = exported["posterior_predictive"][name].values, observed.values
         assert role == "sample_weight" or replicas.std() == pytest.approx(observed.std(), rel=0.1)
     assert "prior_predictive" in exported.children
     fit.plot()
@@ -111,6 +111,17 @@ def test_lines_are_found_and_predict():
         fit.weights @ fit.means[:, 0], abs=0.05
     )
     assert len(thali.plots.regressions(fit)) == 1
+
+
+@pytest.mark.parametrize(("shift", "clusters"), [(0, 1), (12, 2)])
+def test_skewed_residuals_make_no_cluster_and_a_parallel_line_does(shift, clusters):
+    rng = np.random.default_rng(0)
+    dose, second = rng.uniform(0, 10, 1000), np.arange(1000) % 2
+    table = {"dose": dose, "response": 2 * dose + rng.gamma(2, size=1000) + shift * second}
+    fit = thali.fit_mixture(table, predictors="dose", **QUICK)
+    assert fit.idata["posterior"]["n_occupied"].mean() > clusters + 0.9
+    assert fit.n_clusters == clusters
+    assert_near(fit.coefficients.xs("dose", level="predictor"), np.full(clusters, 2.0))
 
 
 def test_regressions_go_with_rounded_clipped_and_missing_cells():

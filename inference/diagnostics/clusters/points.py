@@ -38,6 +38,14 @@ class Points(NamedTuple):
         """Those of the points `chosen` (a mask) that are a simple random sample of their rows."""
         return chosen & (self.lots * self.weights[chosen].max() <= self.weights)
 
+    def among(self, chosen: np.ndarray, numbers: np.ndarray, pieces: np.ndarray) -> "Points":
+        """Only the points `chosen`, with other `numbers`."""
+        levels = self.levels[chosen]
+        whitened = numbers @ _metric(numbers, np.unique(pieces, return_inverse=True)[1])
+        neighbors = _nearest(np.hstack([whitened, *_flags(levels)]))
+        kept = (each[chosen] for each in (self.rows, self.weights, self.lots))
+        return Points(*kept, numbers, levels, whitened, neighbors, self.rated)  # type: ignore[call-arg]
+
 
 def sample_points(
     table: Table, pieces: np.ndarray, densities: Densities, rng: np.random.Generator
@@ -48,13 +56,9 @@ def sample_points(
     if (unknown := np.isnan(values) | table.uncertain)[:, table.described].any():
         values[unknown] = densities.draw_gaps(values, 1, rng, unknown)[0]
     ordered, named = [], []
-    for j in [*_looked_at(table, values, pieces), *table.playing("predictors")]:
+    for j in _looked_at(table, values, pieces):
         column, x = table.schema[j], values[:, j]
-        if (
-            column.kind == "category"
-            or len(column.support) == 2
-            or (column.roles and column.levels)
-        ):
+        if column.kind == "category" or len(column.support) == 2:
             named.append(np.unique(x, return_inverse=True)[1])
         else:
             ordered.append(_as_numbers(column, x, table.center[j], table.unit[j], pieces, rng))
@@ -65,12 +69,15 @@ def sample_points(
     levels = np.reshape(named, (-1, len(rows))).T.astype(int)
     levels = levels[:, _most_telling(levels, pieces)]
     metric = _metric(numbers, pieces)
-    flags = [_LEVEL_STEP * (x[:, None] == np.arange(x.max() + 1)) for x in levels.T]
     # The last column breaks ties between equal rows at random.
-    space = np.hstack([middles @ metric, *flags, 1e-3 * rng.random((len(rows), 1))])
+    space = np.hstack([middles @ metric, *_flags(levels), 1e-3 * rng.random((len(rows), 1))])
     lots = rng.random(len(rows))
     rated = all(table.schema[j].kind in ("category", "ordinal") for j in table.modelled)
     return Points(rows, weights, lots, numbers, levels, numbers @ metric, _nearest(space), rated)
+
+
+def _flags(levels: np.ndarray) -> list[np.ndarray]:
+    return [_LEVEL_STEP * (x[:, None] == np.arange(x.max() + 1)) for x in levels.T]
 
 
 def _looked_at(table: Table, values: np.ndarray, pieces: np.ndarray) -> np.ndarray:

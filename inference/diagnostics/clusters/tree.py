@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....models.data.design import Design
 from ....models.data.table import Table
 from ...mixture.predict import Densities
 from ..alignment import ClusterLinks
@@ -15,6 +16,7 @@ from .known import Known
 from .linkage import agglomerate, edges_between, sides_of
 from .points import sample_points
 from .rule import Rule
+from .slopes import SlopeRule
 
 _TORN = 0.25  # of the draws
 _LARGE = 0.25  # of its cluster's rows
@@ -61,7 +63,10 @@ def grow_tree(
     some, count = densities.take(judged.ravel()), int(links.clusters.max()) + 1
     points = sample_points(table, pieces, some, rng)
     labels = some.draw_labels(table.values[points.rows], rng).astype(int)
-    rule, groups = Rule(points), np.full((len(labels), some.sizes.max()), -1)
+    rule: Rule | SlopeRule = Rule(points)
+    if design := Design.of(table, "predictors"):
+        rule = SlopeRule(points, design.matrix(table.values[points.rows]) / design.units)
+    groups = np.full((len(labels), some.sizes.max()), -1)
     known = Known.of(table)
     holders = None if known is None else some.draw_labels(table.values[known.rows], rng)
     for s, size in enumerate(some.sizes):
