@@ -1,6 +1,6 @@
 """scikit-learn estimators over the fits. They need the extra: `pip install thali[sklearn]`."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import (
@@ -114,7 +114,7 @@ class BayesianMixture(ClusterMixin, _Estimator):
         family: str = "normal",
         columns: dict[Any, Any] | None = None,
         merge: bool = True,
-        draws: int = 1000,
+        draws: int | Literal["auto"] = "auto",
         tune: int | None = None,
         chains: int = 4,
         cores: int | None = None,
@@ -195,7 +195,7 @@ class LatentFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimat
         offset: bool = True,
         noise: str | None = None,
         columns: dict[Any, Any] | None = None,
-        draws: int = 1000,
+        draws: int | Literal["auto"] = "auto",
         tune: int | None = None,
         chains: int = 4,
         cores: int | None = None,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from ..models.features.spec import FeatureSpec
 from ..models.memory import require_memory
 from ..models.options import whole_number
 from ..models.spec import tensors
+from .draws import spacing_of
 from .engines.dask.features import PLAIN_OVER_SHARDS, ShardedFeatureChain, refuse_over_shards
 from .engines.dask.shards import is_distributed
 from .engines.fitting import deliver, open_table, with_room
@@ -58,7 +59,7 @@ def fit_features(
     resolution: Any = None,
     sampler: str = "auto",
     keep_assignments: bool = False,
-    draws: int = 1000,
+    draws: int | Literal["auto"] = "auto",
     tune: int | None = None,
     chains: int = 4,
     cores: int | None = None,
@@ -89,7 +90,9 @@ def fit_features(
         How the rows are swept: see `FeatureGibbs`.
     keep_assignments : bool
         Whether to keep every draw of Z, aligned, as `idata.posterior["assignments"]`.
-    draws, tune, chains, cores, random_seed, progressbar, mp_ctx, target_accept
+    draws, tune
+        As in `fit_mixture`, but warm-up has at most 300 draws.
+    chains, cores, random_seed, progressbar, mp_ctx, target_accept
         As in `pm.sample`. Cores that no chain needs become threads.
     client : dask.distributed.Client, optional
         Runs the chains on its workers; or, if the table is a Dask collection, leaves it there.
@@ -138,7 +141,6 @@ def fit_features(
         refuse_over_shards(describe(1), sampler, keep_assignments)
     sampling, threads = sampling.share_cores(rows.values.size)
     length, width = rows.values.shape
-    every = 1 if keep_assignments else kept_every(draws, length)
     # On a small table, sweeps cost less than handling a draw, and features are less certain.
     sweeps = int(np.clip(400_000 / (length * (30 + width)), 1, 8))
     if (links := Links.of(rows)) and not links.exact:
@@ -165,10 +167,11 @@ def fit_features(
             chain = ChainWithNuts(model, step, target_accept) if others else own
         else:
             chain = own = FeatureChain(spec, **how)
-        own.every, own.may_grow = every, may_grow and slots < _MOST_SLOTS
+        own.keeps_all, own.may_grow = keep_assignments, may_grow and slots < _MOST_SLOTS
         records, notes = run_chains(chain, sampling)
 
         def assemble() -> FeatureFit:
+            every = spacing_of(records, lambda draw: "z" in draw[0])
             groups, more = make_groups(own.spec, rows, records, every, keep_assignments, others)
             return FeatureFit.from_groups(rows, groups, notes + more + remarks, spec)
 
@@ -180,10 +183,11 @@ def fit_features(
 def _require_room(sampling: Sampling, keep: bool, shape: tuple[int, ...], slots: int) -> None:
     """Refuse draws that could not be stored. Half of the slots are taken to be in use."""
     length, width = shape
-    every = 1 if keep else kept_every(sampling.draws, max(length, 1))
+    draws = sampling.of_size(length * width).most_draws
+    every = 1 if keep else kept_every(draws, max(length, 1))
     each = slots * (12 * width + length * (keep / 2 + 1 / 8 / every)) + 4000
     remedy = f"Lower max_features, or ask for fewer draws{' without keep_assignments' * keep}."
-    require_memory(sampling.chains * sampling.draws * each, "Storing the draws", remedy)
+    require_memory(sampling.chains * draws * each, "Storing the draws", remedy)
 
 
 def _truncation(describe: Callable[[int], FeatureSpec], sampling: Sampling) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from ..models.families.base import Family
 from ..models.families.gaussian.priors import ComponentPrior, as_prior
@@ -42,7 +42,7 @@ def fit_mixture(
     max_components: int | None = None,
     merge: bool = True,
     loss: str = "vi",
-    draws: int = 1000,
+    draws: int | Literal["auto"] = "auto",
     tune: int | None = None,
     chains: int = 4,
     cores: int | None = None,
@@ -70,8 +70,13 @@ def fit_mixture(
     loss : "vi" or "binder"
         What `labels` minimises in expectation where the number is inferred: the variation of
         information, or Binder's loss.
-    draws, tune, chains, cores, random_seed, progressbar, mp_ctx
-        As in `pm.sample`. `tune` is 200 by default. Cores that no chain needs become threads.
+    draws : int or "auto"
+        Of each chain. "auto" samples until R-hat is under 1.01 with 400 effective draws, or until
+        that is out of reach. Its limit is 4,000 draws, or 1,000 on a table of over 50,000 cells.
+    tune : int, optional
+        The draws of warm-up: 200, or with draws="auto" as few as the chains need to settle.
+    chains, cores, random_seed, progressbar, mp_ctx
+        As in `pm.sample`. Cores that no chain needs become threads.
     client : dask.distributed.Client, optional
         Runs the chains on its workers; or, if the table is a Dask collection, leaves it there.
     target_accept : float, optional
@@ -98,7 +103,7 @@ def fit_mixture(
     sampling, threads = sampling.share_cores(rows.values.size)
     with phase("Choosing the model", progressbar):
         single = mixture_spec(rows, columns, replace(options, sharded=shards is not None))
-    thinning(single, 1, chains, draws)  # which refuses at once what cannot be stored
+    thinning(single, 1, chains, sampling.most_draws)  # which refuses at once what cannot be stored
 
     def run(most: int, may_grow: bool) -> tuple[MixtureSpec, Any, Any]:
         spec = with_weights(single, *choose_weights(components, weight_prior, most))

@@ -1,6 +1,7 @@
 """The chain of a `FeatureSpec`: from the Spec to a sampler's arrays, and from those to values."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -25,7 +26,7 @@ from .moves.loadings import columns_share_a_factor
 from .moves.plan import HOLD
 from .moves.scales import Scales, new_scales
 from .prior import PriorSampler
-from .records import record
+from .records import kept_every, record, watched
 from .sampler import FeatureSampler, default_moves
 from .search.explore import Limits, search
 from .search.intervals import search_intervals
@@ -37,8 +38,8 @@ class FeatureChain(SpecChain[FeatureSpec]):
 
     Attributes
     ----------
-    every : int
-        The spacing of the draws whose record is whole.
+    keeps_all : bool
+        Whether every draw's record is whole.
     may_grow : bool
         Whether to give up once the slots are full, if they are only storage.
     flexible : FlexibleSampler or None
@@ -48,7 +49,7 @@ class FeatureChain(SpecChain[FeatureSpec]):
     """
 
     default_tune = 300
-    every, may_grow, shares_model = 1, False, False
+    keeps_all, may_grow, shares_model = False, False, False
 
     def __init__(
         self,
@@ -197,11 +198,16 @@ class FeatureChain(SpecChain[FeatureSpec]):
         chain.sampler.recount()
         return chain
 
+    def watch(self, statistics: dict[str, Any]) -> Sequence[float]:
+        state = self.sampler.state
+        return watched(self.spec, statistics["loglik"], state.counts[:-1], state.loadings[:-1])
+
     def record(self, statistics: dict[str, Any]) -> Draw:
         kept, given = self.iteration - self.tune - 1, (self.spec, self._plain_values())
+        every = 1 if self.keeps_all else kept_every(self.draws, len(self.spec.x))
         flexible = self.flexible.record() if self.flexible and self.flexible.tails else None
-        scored = bool(flexible) and kept % scored_every(self.spec, self.draws, self.every) == 0
-        return record(*given, statistics["loglik"], kept % self.every == 0, None, flexible, scored)
+        scored = bool(flexible) and kept % scored_every(self.spec, self.draws, every) == 0
+        return record(*given, statistics["loglik"], kept % every == 0, None, flexible, scored)
 
 
 def _link(spec: FeatureSpec) -> IdentityLink:

@@ -1,5 +1,6 @@
 """One chain of a mixture: its search, the rounds of each draw, and what is kept of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from ...models.memory import require_memory
 from ...models.mixture.finite import FixedNumber
 from ...models.mixture.spec import MixtureSpec, Weighting
 from ...models.spec import Gamma
-from ..chain import CapReachedError, SpecChain
+from ..chain import CapReachedError, SpecChain, largest
 from ..draws import FEWEST_DRAWS, Arrays, Draw
 from .families.offsets import Offsets
 from .moves.weights import WeightModel
@@ -24,6 +25,7 @@ from .state import SPARE
 from .table import LaidOut
 
 _NEGLIGIBLE = -50.0  # a log weight
+_FEWEST_WATCHED = 10  # rows: a component with fewer comes and goes
 _MOST_BYTES = 2**28  # of the components of all chains' kept draws
 
 
@@ -78,6 +80,14 @@ class MixtureChain(SpecChain[MixtureSpec]):
         self.slow = False  # whether it has shown that more rounds a draw are needed
         self.every = 1  # the spacing of the draws that are kept
         self._build()
+
+    def replan(self, tune: int, draws: int) -> None:
+        super().replan(tune, draws)
+        self._thin()
+
+    def _thin(self) -> None:
+        wanted = thinning(self.spec, self.sampler.size, self.options.chains, self.draws)
+        self.every = max(self.every, wanted)
 
     def _build(self) -> None:
         spec, table = self.spec, self.table
@@ -189,10 +199,19 @@ class MixtureChain(SpecChain[MixtureSpec]):
                 values[f"weights.{i}"] = np.array(sampler.weights.parameters[i])
         return values
 
+    def watch(self, statistics: dict[str, Any]) -> Sequence[float]:
+        """The weights show how far rows move between components, beside the weights' own doubt."""
+        sampler, held = self.sampler, statistics["held"]
+        if sampler.weights is not None:
+            held = held[: sampler.size]
+            held = np.exp(sampler.membership.log_weights[: len(held)]) * (held >= _FEWEST_WATCHED)
+        learned = [each for block in sampler.blocks for each in block.watch()]
+        return statistics["n_clusters"], statistics["loglik"], *largest(held), *learned
+
     def record(self, statistics: dict[str, Any]) -> Draw | None:
         sampler, size, draw = self.sampler, self.sampler.size, self.iteration - self.tune - 1
         if draw == 0:
-            self.every = thinning(self.spec, size, self.options.chains, self.draws)
+            self._thin()
         if draw % self.every:
             return None
         weights = np.exp(sampler.membership.log_weights[:size])

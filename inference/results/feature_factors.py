@@ -8,7 +8,7 @@ import xarray as xr
 
 from ...models.data.redundancy import Relation
 from ..diagnostics.feature_alignment import FeatureAlignment
-from ..draws import Draw
+from ..draws import Draw, spacing_of
 
 _STATE = "chain", "state"
 _SURE = 0.9  # the share of draws that must have a factor, or a feature's orientation
@@ -35,6 +35,8 @@ class FlexibleDraws(NamedTuple):
         records = np.array(
             [[whole.get("flexible") for _, whole in each] for each in chains], object
         )
+        # A chain that was cut short has the spacing of the length that was planned.
+        every = max(every, spacing_of(records.tolist(), lambda x: not x or x.strengths is not None))
         return cls(records, every, rows) if any(records.flat) else None
 
     @property

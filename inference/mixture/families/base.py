@@ -150,6 +150,10 @@ class Block[F: Family](ABC):
         """Its share of a draw: the components' parameters, and any learned scalars."""
         return self.write(rng, size, size), {}
 
+    def watch(self) -> list[float]:
+        """The learned scalars that a fit reports, for draws="auto" to make precise."""
+        return []
+
     @abstractmethod
     def draw(self, rng: np.random.Generator, stream: Stream, size: int, adaptation: float) -> None:
         """Draw the parameters of the clusters, and then the hyperparameters given those."""

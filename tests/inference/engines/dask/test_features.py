@@ -36,8 +36,9 @@ def statistics(fit, *names):
     return np.column_stack([*parts, fit.idata.sample_stats["loglik"].values[0]])
 
 
-def test_chains_on_workers_make_the_draws_of_one_machine(client):
-    options = OPTIONS | {"chains": 3, "draws": 50}
+@pytest.mark.parametrize("length", [{"draws": 50}, {"tune": None}])
+def test_chains_on_workers_make_the_draws_of_one_machine(client, length):
+    options = OPTIONS | {"chains": 3} | length
     there, here = (
         thali.fit_features(DATA.x, **options, **o) for o in ({"client": client}, {"cores": 1})
     )
@@ -253,3 +254,15 @@ def test_shards_give_the_posterior_of_one_machine_for_intervals(client, monkeypa
     draws = np.delete(statistics(there, "n_features", "link_shape", "noise_sd"), [4, 5], axis=1)
     np.testing.assert_allclose(statistics(on_workers)[:, 0], draws[:55, -1])
     assert_same_means(draws, here[100:])
+
+
+@pytest.mark.slow
+def test_chains_over_shards_take_turns_until_they_are_precise(client, monkeypatch):
+    without_scheduling(monkeypatch)
+    x, options = da.from_array(DATA.x, (200, 20)), OPTIONS | {"chains": 2, "client": client}
+    fit = thali.fit_features(x, **options | {"tune": None})
+    assert fit.n_features == 3
+    assert fit.convergence.ess["the log-likelihood"] >= 400
+    stopped = thali.fit_features(x, **options).idata.sample_stats
+    given = thali.fit_features(x, draws=stopped.sizes["draw"], **options).idata.sample_stats
+    np.testing.assert_allclose(stopped["loglik"], given["loglik"])

@@ -30,8 +30,9 @@ def statistics(fit, *names):
     return np.c_[values, np.abs(values - values.mean(axis=0)), loglik]
 
 
-def test_chains_on_workers_make_the_draws_of_one_machine(client):
-    options = OPTIONS | {"chains": 3, "draws": 60}
+@pytest.mark.parametrize("length", [{"draws": 60}, {"tune": None}])
+def test_chains_on_workers_make_the_draws_of_one_machine(client, length):
+    options = OPTIONS | {"chains": 3} | length
     there, here = (
         thali.fit_mixture(DATA.x, **options, **o) for o in ({"client": client}, {"cores": 1})
     )
@@ -157,3 +158,13 @@ def test_shards_give_the_posterior_of_one_machine_with_columns_of_every_kind(cli
     pd.testing.assert_frame_equal(there.columns, here.columns, atol=0.02)  # of relevance
     assert_same_means(of(there), of(here))
     assert adjusted_rand_score(there.labels.compute(), group) > 0.97
+
+
+@pytest.mark.slow
+def test_chains_over_shards_take_turns_until_they_are_precise(client):
+    x = blobs(1, 600, 2, 3, 12.0).x
+    prior = thali.ComponentPrior(excess_dof=3.0, mean_precision=0.1)
+    options = OPTIONS | {"chains": 2, "tune": None, "prior": prior}
+    fit = thali.fit_mixture(da.from_array(x, 600), 3, client=client, **options)
+    assert 300 <= fit.idata.posterior.sizes["draw"] < 1000
+    assert fit.convergence.ess["the log-likelihood"] >= 400
