@@ -6,8 +6,6 @@ from typing import Any
 
 import numba
 
-from .jit import helper
-
 _OBJECTS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _HANDLES = itertools.count()
 
@@ -18,7 +16,7 @@ def handle_of(target: Any) -> int:
     return handle
 
 
-@helper
+@numba.njit  # and not a `helper`: to reach Python, it needs machine code of its own
 def call_back(handle: int, argument: int) -> float:
     with numba.objmode(result="float64"):
         result = _call(handle, argument)

@@ -9,12 +9,15 @@ import hashlib
 import logging
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numba
-from numba.core import caching, config, dispatcher, event, registry, types
+from numba.core import caching, config, dispatcher, event, registry
+from numba.core.runtime import rtsys
+
+from .linking import Helper
 
 # Not full `fastmath`: that assumes no NaN or infinity, which gaps and empty components produce.
 _OPTIONS: dict[str, Any] = {
@@ -63,7 +66,15 @@ def _cached(function: Any, lean: bool) -> Any:
     store, digest = compiled._cache, _digest(source.parent)
     name = f"{source.stem}.{function.__name__}-{digest}-{sys.implementation.cache_tag}"
     store._cache_file = _Files(store.cache_path, name)
+    store.load_overload = partial(_load, store)
     return compiled
+
+
+def _load(store: Any, signature: Any, context: Any) -> Any:
+    """As Numba does, but without importing all that it needs to compile, which takes longer."""
+    rtsys.initialize(context)
+    with store._guard_against_spurious_io_errors():
+        return store._load_overload(signature, context)
 
 
 class _Files(NamedTuple):
@@ -112,18 +123,7 @@ def _digest(folder: Path) -> str:
 
 def _helper(function: Any, lean: bool, inline: bool) -> Any:
     own = {"nopython": True, "no_cpython_wrapper": True, "_nrt": not lean, "forceinline": inline}
-    return _Helper(function, targetoptions=_OPTIONS | own)
-
-
-class _Helper(registry.CPUDispatcher):
-    """Compiled once, where `register_jitable` would compile it again for each kind of caller."""
-
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        """A constant argument gets no version of its own."""
-        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
-
-    def __call__(self, *arguments: Any) -> Any:
-        raise TypeError(f"Only kernels can call {self.py_func.__name__}.")
+    return Helper(function, _OPTIONS | own)
 
 
 class _Announcer(event.Listener):
