@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -61,6 +61,10 @@ class Chain(ABC):
 
     def prepare(self) -> None:
         """Do once, before chains go to other processes, what each would otherwise do for itself."""
+
+    def rehearsals(self) -> list[Callable[[], object]]:
+        """Short runs that together call the kernels of `prepare`, for processes to share out."""
+        return []
 
     def start(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         """Begin afresh. An override also sets every value to a start of its own."""

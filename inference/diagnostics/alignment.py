@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from ...models.data.table import Table, read_table
@@ -223,7 +223,7 @@ def _extend(estimate: np.ndarray, drawn: LabelDraws) -> np.ndarray:
         return estimate
     cells = np.zeros((estimate.max() + 1, pivot.max() + 1))
     np.add.at(cells, (estimate, pivot), drawn.counts)
-    matched = linear_sum_assignment(cells, maximize=True)[1]
+    matched = scipy.optimize.linear_sum_assignment(cells, maximize=True)[1]
     return np.argsort(np.r_[matched, np.setdiff1d(pivot, matched)])[pivot]
 
 
@@ -246,7 +246,7 @@ def _overlaps(densities: Densities, probes: np.ndarray) -> Iterator[tuple[Densit
 def _permute(densities: Densities, probes: np.ndarray, shares: np.ndarray) -> ClusterLinks:
     """Match components to clusters so that most rows agree. Spare ones follow, heaviest first."""
     matched = [
-        linear_sum_assignment(agreement, maximize=True)[1]
+        scipy.optimize.linear_sum_assignment(agreement, maximize=True)[1]
         for _, overlaps in _overlaps(densities, probes)
         for agreement in overlaps * shares[:, None]
     ]

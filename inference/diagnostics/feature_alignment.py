@@ -7,8 +7,8 @@ negating its loadings and adding them to the offset leaves the fit as it was.
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.optimize import linear_sum_assignment
 
 _LIKE = 0.6  # the least similarity of a match: a cosine, for features of equal size
 _SAMPLED = 24  # draws of each chain from which the reference is made
@@ -187,7 +187,7 @@ class _Draws(NamedTuple):
         ordered = np.sort(slots, axis=1)
         clashes = ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any(axis=1)
         for draw in np.flatnonzero(clashes):
-            features, chosen = linear_sum_assignment(gains[draw], maximize=True)
+            features, chosen = scipy.optimize.linear_sum_assignment(gains[draw], maximize=True)
             slots[draw] = -1
             slots[draw, features] = np.where(gains[draw, features, chosen] > 0, chosen, -1)
         products, gains = (

@@ -13,6 +13,7 @@ from ..results.notes import Note
 from .options import Sampling
 from .phases import phase
 from .pools import Pool, open_pool
+from .rehearsal import rehearse
 from .stopping import Leg, first_leg, next_leg
 from .worker import POLL, Stretch
 
@@ -28,7 +29,7 @@ def run_chains(chain: Chain, sampling: Sampling) -> tuple[list[list[Draw]], list
     """
     if sampling.client is None:
         with phase("Preparing the sampler", sampling.progressbar):
-            chain.prepare()
+            rehearse(chain, sampling)
     # Chains' products are small, and BLAS's threads would only fight the other chains'.
     with threadpool_limits(1, "blas"), open_pool(chain, sampling) as pool:
         try:

@@ -1,9 +1,9 @@
 """The chain of a `FeatureSpec`: from the Spec to a sampler's arrays, and from those to values."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,18 @@ class FeatureChain(SpecChain[FeatureSpec]):
 
     def prepare(self) -> None:
         _load_kernels(isinstance(self.link, IntervalLink), self.spec.flexible is not None)
+
+    def rehearsals(self) -> list[Callable[[], object]]:
+        def run(part: Callable[[FeatureSampler, FeatureChain], object]) -> None:
+            chain = _miniature(isinstance(self.link, IntervalLink))
+            chain.sampler.recount()
+            part(chain.sampler, chain)
+
+        return [
+            partial(run, lambda sampler, chain: sampler.sweep(HOLD, chain.stream)),
+            partial(run, lambda sampler, chain: sampler.move_given_cells(chain.rng, chain.stream)),
+            self.prepare,
+        ]
 
     def start(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().start(rng, tune, draws)
@@ -214,14 +226,19 @@ def _link(spec: FeatureSpec) -> IdentityLink:
     return IntervalLink(spec) if spec.links and not spec.links.exact else IdentityLink(spec)
 
 
+def _miniature(intervals: bool, **parts: Any) -> FeatureChain:
+    """A chain of a tiny table, just started."""
+    x = np.sqrt(np.arange(1.0, 37.0) + 0.1).reshape(18, 2) + 9 * (np.arange(18) % 2)[:, None]
+    chain = FeatureChain(feature_spec(read_table(x, resolution=0.5 * intervals), **parts))
+    chain.start(np.random.default_rng(0), 1, 1)
+    return chain
+
+
 @cache
 def _load_kernels(intervals: bool, flexible: bool) -> None:
     """Compile or load the kernels, by a draw of each model on a tiny table."""
-    x = np.sqrt(np.arange(1.0, 37.0) + 0.1).reshape(18, 2) + 9 * (np.arange(18) % 2)[:, None]
-    table = read_table(x, resolution=0.5 * intervals)
     for parts in [{}, {"intensity": 0.1, "factors": 1}][: 1 + flexible]:
-        chain = FeatureChain(feature_spec(table, **parts))  # type: ignore[arg-type]
-        chain.start(np.random.default_rng(0), 1, 1)
+        chain = _miniature(intervals, **parts)
         chain.record(chain.advance())
     if chain.flexible:
         log_mass(chain.flexible, chain.rng)

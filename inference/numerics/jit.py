@@ -15,9 +15,11 @@ from typing import Any, NamedTuple
 
 import numba
 from numba.core import caching, config, dispatcher, event, registry
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 from .linking import Helper
+from .turns import NotCachedError, may_compile, turn, without_collection
 
 # Not full `fastmath`: that assumes no NaN or infinity, which gaps and empty components produce.
 _OPTIONS: dict[str, Any] = {
@@ -67,14 +69,24 @@ def _cached(function: Any, lean: bool) -> Any:
     name = f"{source.stem}.{function.__name__}-{digest}-{sys.implementation.cache_tag}"
     store._cache_file = _Files(store.cache_path, name)
     store.load_overload = partial(_load, store)
+    compiled.compile = partial(_compile_in_turn, compiled.compile, Path(store.cache_path, name))
     return compiled
+
+
+def _compile_in_turn(compile_or_load: Any, stem: Path, signature: Any) -> Any:
+    with global_compiler_lock, turn(Path(f"{stem}.lock")), without_collection():
+        return compile_or_load(signature)
 
 
 def _load(store: Any, signature: Any, context: Any) -> Any:
     """As Numba does, but without importing all that it needs to compile, which takes longer."""
     rtsys.initialize(context)
     with store._guard_against_spurious_io_errors():
-        return store._load_overload(signature, context)
+        if loaded := store._load_overload(signature, context):
+            return loaded
+    if not may_compile.get():
+        raise NotCachedError
+    return None
 
 
 class _Files(NamedTuple):
@@ -134,7 +146,11 @@ class _Announcer(event.Listener):
     def on_start(self, started: Any) -> None:
         module = started.data["dispatcher"].py_func.__module__  # None for PyTensor's own
         lifted = isinstance(started.data["dispatcher"], dispatcher.LiftedCode)  # never cached
-        if not (self.said or lifted) and str(module).startswith(__name__.partition(".")[0] + "."):
+        if not lifted and str(module).startswith(__name__.partition(".")[0] + "."):
+            self.announce()
+
+    def announce(self) -> None:
+        if not self.said:
             self.said = True
             logging.getLogger("thali").warning(
                 "Compiling thali's kernels. This takes up to a minute. They are cached for next "
@@ -145,4 +161,6 @@ class _Announcer(event.Listener):
         pass
 
 
-event.register("numba:compile", _Announcer())
+_announcer = _Announcer()
+event.register("numba:compile", _announcer)
+announce = _announcer.announce

@@ -13,6 +13,13 @@ from numba.core import codegen, compiler, registry, types
 class _Source(codegen.JITCodeLibrary):
     """Only the quick passes on each function are run, which shrink what callers must link."""
 
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration:
+                manager, builder = self._codegen._function_pass_manager()
+                manager.run(function, builder)
+
     def _optimize_final_module(self) -> None:
         pass
 

@@ -1,7 +1,7 @@
 """A chain of a Spec in which the user gave hyperpriors that only NUTS can sample."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,9 @@ class ChainWithNuts(Chain):
 
     def prepare(self) -> None:
         self.step.chain.prepare()
+
+    def rehearsals(self) -> list[Callable[[], object]]:
+        return self.step.chain.rehearsals()
 
     def start(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().start(rng, tune, draws)

@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 
 from ....models.data.columns import Column
 from ....models.data.table import Table
+from ....models.families.exponential import ExponentialFamily
 from ...mixture.predict import Densities
 
 _ROWS = 2500  # fixed, so that the rule does not grow keener as rows are added
@@ -48,6 +49,8 @@ def sample_points(
     if (unknown := np.isnan(values) | table.uncertain)[:, table.described].any():
         values[unknown] = densities.draw_gaps(values, 1, rng, unknown)[0]
     ordered, named = [], []
+    families = [x.family for x in densities.kernels if isinstance(x.family, ExponentialFamily)]
+    theirs = {j: family for family in families for j in family.columns}
     for j in [*_looked_at(table, values, pieces), *table.playing("predictors")]:
         column, x = table.schema[j], values[:, j]
         if (
@@ -56,6 +59,8 @@ def sample_points(
             or (column.roles and column.levels)
         ):
             named.append(np.unique(x, return_inverse=True)[1])
+        elif j in theirs and column.kind == "continuous":
+            ordered += _as_statistics(theirs[j], x)
         else:
             ordered.append(_as_numbers(column, x, table.center[j], table.unit[j], pieces, rng))
         if column.spike is not None and not column.coded:
@@ -158,6 +163,12 @@ def _as_numbers(
                 0.9 + spread[0, piled] / 5
             )
     return (result - center) / unit
+
+
+def _as_statistics(family: ExponentialFamily, x: np.ndarray) -> list[np.ndarray]:
+    """A column of a user's family, whose values need not lie on a line: angles do not."""
+    found = [np.ravel(each) for each in family.statistics(x[:, None])]
+    return [np.array([(each - each.mean()) / each.std()] * 2) for each in found if np.ptp(each)]
 
 
 def _residuals(x: np.ndarray, pieces: np.ndarray) -> np.ndarray:

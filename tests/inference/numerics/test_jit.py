@@ -2,12 +2,13 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numba
 import pytest
 
-from thali.inference.numerics import jit
+from thali.inference.numerics import jit, turns
 
 PROBE = """
 import numpy as np
@@ -108,15 +109,36 @@ def test_without_the_jit_thali_imports_and_a_fit_names_the_variable(tmp_path):
 
 
 def test_a_pinned_class_that_has_moved_spoils_no_cache(probe, tmp_path):
-    """`pin` compiles one kernel for the tuples of every module, users' too."""
+    """One kernel is compiled for the tuples of every module, users' too."""
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own" / "kernels.py").write_text(
+        "from numerics import jit\n@jit.kernel\ndef first(pair):\n    return pair.a"
+    )
     for module in ("old", "new"):
         (home := tmp_path / f"{module}.py").write_text(
             "import collections\nPair = collections.namedtuple('Pair', 'a b')"
         )
         (tmp_path / "probe.py").write_text(
-            f"from {module} import Pair\nfrom numerics.pinning import _hold, pin\n"
-            "pin(Pair(1, 2)), pin(Pair(1.0, 2.0))\nprint(len(_hold.stats.cache_hits))"
+            f"from {module} import Pair\nfrom numerics.pinning import pin\n"
+            "from own.kernels import first\nfirst(pin(Pair(1, 2))), first(pin(Pair(1.0, 2.0)))\n"
+            "print(len(first.stats.cache_hits))"
         )
         assert probe() + probe() == ["0", "2"]
         home.unlink()
-    assert len(list(tmp_path.rglob("pinning._hold*.nbi"))) == 2
+    assert len(list(tmp_path.rglob("kernels.first*.nbi"))) == 2
+
+
+def test_two_processes_that_need_a_kernel_compile_it_once(probe):
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(lambda _: probe()[2], range(2))) == ["0", "1"]
+
+
+def test_a_kernel_is_not_compiled_where_it_may_only_be_loaded(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    one, token = jit.kernel(lambda: 1), turns.may_compile.set(False)
+    try:
+        with pytest.raises(turns.NotCachedError):
+            one()
+    finally:
+        turns.may_compile.reset(token)
+    assert one() == 1

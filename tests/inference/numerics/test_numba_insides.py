@@ -12,7 +12,7 @@ from llvmlite import binding
 from numpy.testing import assert_allclose
 
 from thali.inference.numerics import jit, simd
-from thali.inference.numerics.pinning import pin
+from thali.inference.numerics.pinning import by_pointer, pin
 
 
 def test_only_numerics_imports_numba():
@@ -60,12 +60,20 @@ def test_the_forceinline_option_marks_a_helper_for_inlining():
     assert "alwaysinline" in double.inspect_llvm(double.signatures[0])
 
 
+def test_a_helper_has_no_machine_code_of_its_own():
+    double = jit.lean(lambda x: 2 * x)
+    assert numba.njit(lambda x: double(x))(1) == 2
+    [compiled] = double.overloads.values()
+    assert not compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+@by_pointer
 class Pair(NamedTuple):
     step: float
     values: np.ndarray
 
 
-def test_a_structref_pins_a_tuple_without_copying_and_keeps_it_alive():
+def test_a_tuple_is_pinned_without_copying_and_kept_alive():
     @numba.njit
     def advance(pair):
         pair.values[1] += pair.step
@@ -75,6 +83,35 @@ def test_a_structref_pins_a_tuple_without_copying_and_keeps_it_alive():
     gc.collect()
     assert [advance(pinned), advance(pinned)] == [1.5, 2.0]
     assert pinned.value.values.tolist() == [1.0, 2.0]
+
+
+class Assorted(NamedTuple):
+    flag: bool
+    small: np.int32
+    inner: Pair
+    last_flag: bool
+    strided: np.ndarray
+    several: tuple
+    rng: np.random.Generator
+    pinned: Pair
+
+
+def test_our_structure_is_laid_out_as_numbas_data_model_is():
+    @numba.njit
+    def read(x):
+        numbers = x.flag, x.small, x.inner.step, x.pinned.values.sum(), x.last_flag
+        arrays = x.strided.copy(), x.strided.size, x.several[0], x.several[1].values[0]
+        return numbers, arrays, (x.rng.random(), x.rng.standard_normal(), x.rng.integers(0, 9))
+
+    strided, pair = np.arange(24, dtype=np.int16).reshape(4, 6)[::2, 1::2], Pair(0.5, np.ones(3))
+    ours, numpys = np.random.default_rng(0), np.random.default_rng(0)
+    found = read(
+        pin(Assorted(False, np.int32(-7), pair, True, strided, (9, pin(pair)), ours, pin(pair)))
+    )
+    assert found[0] == (False, -7, 0.5, 3.0, True)
+    assert (found[1][0].tolist(), *found[1][1:]) == (strided.tolist(), 6, 9, 1.0)
+    assert found[2] == (numpys.random(), numpys.standard_normal(), numpys.integers(0, 9))
+    assert ours.random() == numpys.random()
 
 
 def test_lanes_lower_to_vectors_that_compute_as_numpy_does():

@@ -7,11 +7,13 @@ import numpy as np
 
 from ....numerics import triangular as tri
 from ....numerics.jit import inlined, lean
+from ....numerics.pinning import by_pointer
 from ....numerics.simd import WIDTH, Lanes, aligned_zeros, load, splat
 from ....numerics.triangular import Array
 from .rows import Rows
 
 
+@by_pointer
 class Components(NamedTuple):
     """Fill in the first three, then call `prepare`.
 

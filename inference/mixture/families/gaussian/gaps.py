@@ -17,6 +17,7 @@ import numpy as np
 
 from ....numerics import simd
 from ....numerics.jit import inlined, lean
+from ....numerics.pinning import by_pointer
 from ....numerics.simd import WIDTH, Lanes, aligned_zeros, load, splat, store
 from ....numerics.triangular import Array
 from .components import Components, distances
@@ -26,6 +27,7 @@ from .rows import Rows, gap_lines
 OWN = -1
 
 
+@by_pointer
 class Gaps(NamedTuple):
     """One thread's working memory. Call `forget` on it when the components change."""
 

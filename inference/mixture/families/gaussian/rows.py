@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ....numerics.jit import inlined
+from ....numerics.pinning import by_pointer
 from ....numerics.simd import WIDTH, aligned_zeros
 from ....numerics.triangular import Array
 from ...rows import gap_patterns, tile
 
 
+@by_pointer
 class Rows(NamedTuple):
     """Any order of the rows is right, and that of `order_by_gaps` is fastest."""
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....numerics.pinning import by_pointer
 from ....numerics.simd import WIDTH, aligned_zeros
 from ....numerics.triangular import Array
 from ...state import Membership
@@ -19,6 +20,7 @@ _NUMBERS = [
 _SETTINGS = np.dtype([*((n, bool) for n in _FLAGS), *((n, float) for n in _NUMBERS)], align=True)
 
 
+@by_pointer
 class GaussianPrior(NamedTuple):
     """The prior on the components. Matrices are laid out as `triangular` describes."""
 
@@ -31,6 +33,7 @@ class GaussianPrior(NamedTuple):
     scale_floor: Array  # (D,)
 
 
+@by_pointer
 class Moments(NamedTuple):
     """Sufficient statistics, each cluster's about its own centre so that no digits cancel."""
 
@@ -40,6 +43,7 @@ class Moments(NamedTuple):
     scatters: Array  # (slots, D, D or 1)
 
 
+@by_pointer
 class Room(NamedTuple):
     """Working memory for all but the sweep."""
 
