@@ -1,11 +1,11 @@
 """One chain of a mixture: its search, the rounds of each draw, and what is kept of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 from threadpoolctl import threadpool_limits
 
 from ...models.families.product import tilt_of
@@ -18,6 +18,7 @@ from ..chain import CapReachedError, SpecChain, largest
 from ..draws import FEWEST_DRAWS, Arrays, Draw
 from .families.offsets import Offsets
 from .moves.weights import WeightModel
+from .rehearsals import rehearsals
 from .rows import tile
 from .sampler import MixtureSampler
 from .schedule import Schedule, plan
@@ -66,15 +67,21 @@ class MixtureChain(SpecChain[MixtureSpec]):
 
     def prepare(self) -> None:
         """Compile or load the kernels, by a draw on a few of the rows."""
+        # Beyond that, even this takes longer than loading.
+        if sum(family.dimensions for family in self.spec.families) <= 100:
+            chain = self._miniature()
+            chain.start(np.random.default_rng(0), 1, 0)
+            chain.advance()
+
+    def rehearsals(self) -> list[Callable[[], object]]:
+        return rehearsals(self._miniature)
+
+    def _miniature(self) -> "MixtureChain":
         few = self.table.sample(np.random.default_rng(0), min(self.table.total, 12))
         spec = MixtureSpec(
             self.spec.families, Weighting(FixedNumber, (1.0,), (None,)), 2, few.values
         )
-        chain = MixtureChain(spec, MixtureOptions(rounds=1, split_merges=1, reseats=0))
-        # Beyond that, even this takes longer than loading.
-        if sum(family.dimensions for family in spec.families) <= 100:
-            chain.start(np.random.default_rng(0), 1, 0)
-            chain.advance()
+        return MixtureChain(spec, MixtureOptions(rounds=1, split_merges=1, reseats=0))
 
     def start(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().start(rng, tune, draws)
@@ -270,7 +277,7 @@ class MixtureChain(SpecChain[MixtureSpec]):
         offsets[:] = kept
         held = shares[:, :slots] if len(shares) else np.eye(slots)[labels[: len(self.known)]]
         gains = np.maximum(self._row_log_weights(), _NEGLIGIBLE).T @ held
-        order = linear_sum_assignment(gains, maximize=True)[1]
+        order = scipy.optimize.linear_sum_assignment(gains, maximize=True)[1]
         self._reorder(order)
         log_weights[:slots] = 0.0 if sampler.weights is None else log_weights[order]
 

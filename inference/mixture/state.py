@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..numerics.jit import inlined
+from ..numerics.pinning import by_pointer
 from ..numerics.simd import WIDTH, aligned_zeros
 from ..numerics.triangular import Array
 
@@ -13,6 +14,7 @@ FIRST, SECOND, UNION = -3, -2, -1
 SPARE = 3
 
 
+@by_pointer
 class Membership(NamedTuple):
     """Which cluster holds each row. An array that does not apply is empty."""
 

@@ -6,11 +6,11 @@ import json
 import os
 import uuid
 from decimal import Decimal
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import h5netcdf
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -51,7 +51,7 @@ def _as_bytes(idata: xr.DataTree) -> memoryview:
     `to_netcdf` cannot do this while a Dask client is open: it asks the cluster for a lock.
     """
     buffer = io.BytesIO()
-    with h5netcdf.File(buffer, "w") as file:
+    with import_module("h5netcdf").File(buffer, "w") as file:
         for node in idata.subtree:
             checksums = {
                 name: {"fletcher32": True}

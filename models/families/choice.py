@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from ..data.columns import Column
 from ..data.table import Table
@@ -97,11 +97,11 @@ def _for_a_family(table: Table, j: int) -> Column:
     rest = tally.without(0)
     share = zeros / tally.total
     spiked = _best_fit(Tally(rest.values - 1, rest.frequencies))
-    spiked -= tally.total * stats.entropy([share, 1 - share])
+    spiked -= tally.total * scipy.stats.entropy([share, 1 - share])
     return replace(kind, spike=0.0) if spiked > _best_fit(tally) + np.log(tally.total) else kind
 
 
 def _best_fit(tally: Tally) -> float:
     """The log-likelihood of counts under the best negative binomial."""
     r, mean = np.geomspace(0.01, 1e4, 60)[:, None], tally.values @ tally.frequencies / tally.total
-    return np.max(stats.nbinom.logpmf(tally.values, r, r / (r + mean)) @ tally.frequencies)
+    return np.max(scipy.stats.nbinom.logpmf(tally.values, r, r / (r + mean)) @ tally.frequencies)
