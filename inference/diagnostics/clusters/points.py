@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 
 from ....models.data.columns import Column
 from ....models.data.table import Table
+from ....models.families.exponential import ExponentialFamily
 from ...mixture.predict import Densities
 
 _ROWS = 2500  # fixed, so that the rule does not grow keener as rows are added
@@ -60,6 +61,8 @@ def sample_points(
         column, x = table.schema[j], values[:, j]
         if column.kind == "category" or len(column.support) == 2:
             named.append(np.unique(x, return_inverse=True)[1])
+        elif j in theirs and column.kind == "continuous":
+            ordered += _as_statistics(theirs[j], x)
         else:
             ordered.append(_as_numbers(column, x, table.center[j], table.unit[j], pieces, rng))
         if column.spike is not None and not column.coded:
@@ -165,6 +168,12 @@ def _as_numbers(
                 0.9 + spread[0, piled] / 5
             )
     return (result - center) / unit
+
+
+def _as_statistics(family: ExponentialFamily, x: np.ndarray) -> list[np.ndarray]:
+    """A column of a user's family, whose values need not lie on a line: angles do not."""
+    found = [np.ravel(each) for each in family.statistics(x[:, None])]
+    return [np.array([(each - each.mean()) / each.std()] * 2) for each in found if np.ptp(each)]
 
 
 def _residuals(x: np.ndarray, pieces: np.ndarray) -> np.ndarray:
