@@ -264,14 +264,14 @@ def test_a_users_own_weights_or_means_for_each_row_make_a_fit(role):
     start = np.array([x[labels == k].mean(axis=0) for k in range(count)])
 
     def sample(own):
-        with pm.Model(coords={"component": range(count)}) as model:
+        with pm.Model(coords={"component": range(count), "term": [0], "response": [0]}) as model:
             weights = thali.Weights("weights", thali.FixedNumber(), count)
             factors = thali.InverseWishartFactors(
                 "factors", 6.0, np.eye(columns)[np.tril_indices(columns)], count, columns
             )
             means = thali.IndependentMeans("means", np.zeros(columns), 10.0, count, initval=start)
             if role == "weights":
-                b = thali.IndependentMeans("b", [0.0], 1.5, count, dims=("component", None))
+                b = thali.IndependentMeans("b", [0.0], 1.5, count, dims=("component", "term"))
                 logs = pt.log(weights) + given[:, None] * b[:, 0]
                 options = (
                     {"weights": pt.special.softmax(logs, axis=1)}
@@ -280,7 +280,7 @@ def test_a_users_own_weights_or_means_for_each_row_make_a_fit(role):
                 )
             else:
                 b = thali.Coefficients(
-                    "b", 1.0, 0.05, factors, count, columns, dims=("component", None, None)
+                    "b", 1.0, 0.05, factors, count, columns, dims=("component", "term", "response")
                 )
                 options = (
                     {"means": means + given[:, None, None] * b[:, 0]}

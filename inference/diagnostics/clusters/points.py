@@ -57,6 +57,8 @@ def sample_points(
     if (unknown := np.isnan(values) | table.uncertain)[:, table.described].any():
         values[unknown] = densities.draw_gaps(values, 1, rng, unknown)[0]
     ordered, named = [], []
+    families = [x.family for x in densities.kernels if isinstance(x.family, ExponentialFamily)]
+    theirs = {j: family for family in families for j in family.columns}
     for j in _looked_at(table, values, pieces):
         column, x = table.schema[j], values[:, j]
         if column.kind == "category" or len(column.support) == 2:
