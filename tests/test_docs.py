@@ -11,13 +11,14 @@ import pytest
 import thali
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SOURCES = [
     path
     for pattern in ("estimators.py", "models/**/*.py", "inference/**/*.py")
     for path in sorted(ROOT.glob(pattern))
     if ">>>" in path.read_text("utf-8")
 ]
+SLOW = "arviz", "extending", "families", "mixtures-columns", "results", "tables"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
 
@@ -26,8 +27,7 @@ def examples(page):
 
 
 def marked(page):
-    slow = page.name in ("mixtures-columns.md", "families.md", "extending.md", "results.md")
-    return pytest.param(page, id=page.name, marks=pytest.mark.slow if slow else ())
+    return pytest.param(page, id=page.name, marks=pytest.mark.slow if page.stem in SLOW else ())
 
 
 @pytest.mark.parametrize("page", [marked(page) for page in PAGES if examples(page)])
@@ -54,6 +54,6 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
-def test_the_api_page_lists_every_export():
-    page = (ROOT / "docs" / "api.md").read_text("utf-8")
-    assert not [name for name in thali.__all__ if not re.search(rf"`{name}\b", page)]
+def test_the_reference_has_every_export():
+    pages = "".join(page.read_text("utf-8") for page in (ROOT / "docs/reference").glob("*.md"))
+    assert not set(thali.__all__) - set(re.findall(r":: thali\.(\w+)$", pages, re.MULTILINE))

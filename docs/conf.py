@@ -1,0 +1,54 @@
+"""The manual's site: uv run sphinx-build -W -c docs . build/manual
+
+Its source is the repository's root, so a link between the pages, the notebooks and the changelog
+is the same on the site and in a clone. Neither building the site nor reading it needs a network.
+"""
+
+from importlib import metadata
+
+from docutils import nodes
+from latex2mathml.converter import convert
+
+project = "thali"
+release = metadata.version("thali")
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+
+root_doc = "docs/index"
+include_patterns = ["docs/**", "notebooks/*.ipynb", "CHANGELOG.md"]
+exclude_patterns = [".*", "build"]
+
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+nb_execution_mode = "off"  # tests/test_notebooks.py runs them, and stores their outputs
+
+default_role = "py:obj"  # a name in a docstring's backticks is a link, where it has a page
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"  # the docstrings say the types in words
+napoleon_google_docstring = False
+napoleon_use_ivar = True
+napoleon_use_param = napoleon_use_rtype = False
+python_maximum_signature_line_length = 80
+toc_object_entries_show_parents = "hide"
+
+html_theme = "pydata_sphinx_theme"
+html_title = "thali"
+html_static_path = ["site/thali.css"]
+html_css_files = ["thali.css"]
+html_extra_path = ["site/index.html"]
+html_sidebars = {root_doc: []}
+html_show_copyright = html_copy_source = False
+html_math_renderer = "mathml"
+html_theme_options = {"secondary_sidebar_items": ["page-toc"], "show_toc_level": 2}
+
+
+def _mathml(display):
+    def visit(writer, node):
+        writer.body.append(f'<span class="math {display}">{convert(node.astext(), display=display)}</span>')
+        raise nodes.SkipNode
+
+    return visit, None
+
+
+def setup(app):
+    """Write formulas as MathML, which browsers draw with no script to fetch."""
+    app.add_html_math_renderer("mathml", _mathml("inline"), _mathml("block"))
