@@ -25,7 +25,7 @@ default_role = "py:obj"  # a name in a docstring's backticks is a link, where it
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # the docstrings say the types in words
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_param = napoleon_use_rtype = False
 python_maximum_signature_line_length = 80
 toc_object_entries_show_parents = "hide"
@@ -43,7 +43,9 @@ html_theme_options = {"secondary_sidebar_items": ["page-toc"], "show_toc_level":
 
 def _mathml(display):
     def visit(writer, node):
-        writer.body.append(f'<span class="math {display}">{convert(node.astext(), display=display)}</span>')
+        writer.body.append(
+            f'<span class="math {display}">{convert(node.astext(), display=display)}</span>'
+        )
         raise nodes.SkipNode
 
     return visit, None

@@ -90,7 +90,7 @@ def solve_lower(factor: ArrayLike, y: ArrayLike) -> np.ndarray:
 
 
 def quadratic_form(y: ArrayLike, covariance: ArrayLike) -> np.ndarray:
-    """yᵀΣ⁻¹y, as |L⁻¹y|².
+    """yᵀΣ⁻¹y, as ‖L⁻¹y‖².
 
     Examples
     --------
@@ -102,7 +102,7 @@ def quadratic_form(y: ArrayLike, covariance: ArrayLike) -> np.ndarray:
 
 
 def log_determinant(covariance: ArrayLike) -> np.ndarray:
-    """log |Σ|.
+    """log det Σ.
 
     Examples
     --------
@@ -193,7 +193,7 @@ def schur_complement(covariance: ArrayLike, given: ArrayLike) -> np.ndarray:
 
 
 def block_log_determinant(covariance: ArrayLike, given: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """log |Σ/Σ₂₂| and log |Σ₂₂|, whose sum is log |Σ|.
+    """log det(Σ/Σ₂₂) and log det Σ₂₂, whose sum is log det Σ.
 
     Examples
     --------

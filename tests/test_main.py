@@ -70,7 +70,11 @@ def test_a_saved_spreadsheet_is_fitted(tmp_path, capsys):
     ("text", "options", "message"),
     [
         (None, [], "table.csv: No such file"),
-        ("a,b\n1,2\n3,4\n5,n.d.\n", [], "Line 4 of column 'b' .* --na-values 'n.d.'.* --ignore 'b'"),
+        (
+            "a,b\n1,2\n3,4\n5,n.d.\n",
+            [],
+            "Line 4 of column 'b' .* --na-values 'n.d.'.* --ignore 'b'",
+        ),
         ('a,b\n1,"2,500"\n3,"4,100"\n', [], "--thousands ',' or with --decimal ','"),
         ("a,b\n1,2\n3,5\n", ["--ignore", "c"], "'c'"),
     ],

@@ -13,16 +13,18 @@ FOLDER = Path(__file__).parents[1] / "notebooks"
 
 # Something that each notebook's prose takes for granted about its output.
 FINDINGS = {
-    "1_gaussians": r"mean wait\s+8[23]\.",
-    "2_penguins": "3 clusters in 344 rows",
-    "3_galaxies": r"thali\s+0\.0[5-7]\d\s+0\.1[1-4]\d\s+0\.(1[6-9]|20)",
-    "4_gaps": r"coverage: (8[5-9]|9[0-5])%",
-    "5_buffet": r"ibp\s+alpha\s+1\.[45]",
-    "6_images": r"9[89]\.\d% of the cells of Z are right",
-    "7_extending": r"wrong, using the island:\s+\d\n",
-    "8_angles": r"VonMises passes\.\nCareless fails(?s:.*)3 clusters in 600 rows",
+    "01_penguins": r"found 6 groups among 344 penguins .* species of 34[0-4] birds",
+    "02_patients": r"probability 0\.[6-9]\d to two types",
+    "04_tissues": r"found (\d+) clusters among 189 samples, of which \1 held a single tissue",
+    "06_images": r"(99\.\d|100\.0)% of the assignments are right(?s:.*)found 5 parts",
+    "07_checking": r"Converged: False(?s:.*)Converged: True(?s:.*)Converged: True",
+    "08_angles": r"VonMises passes\.\nCareless fails(?s:.*)3 clusters in 600 rows",
+    "09_own_model": r"rose from 2\d% in 1960 to [78]\d% in 2015",
+    "10_gaussians": r"mean wait\s+8[23]\.",
+    "11_buffet": r"ibp\s+alpha\s+1\.[45]",
+    "12_galaxies": r"thali\s+0\.0[5-7]\d\s+0\.1[1-4]\d\s+0\.(1[6-9]|20)",
 }
-QUICK = "1_gaussians", "2_penguins"
+QUICK = "01_penguins", "10_gaussians"
 
 
 def read(name):
@@ -52,9 +54,11 @@ def test_the_stored_outputs_are_whole_and_clean(name):
     notebook = read(name)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
-    assert "az." in code[-1].source
+    assert code[-1].outputs
     assert not [each for each in outputs(notebook) if each.get("name") == "stderr"]
-    assert not re.search(r"site-packages|Warning|draws/s|Traceback", text(notebook))
+    assert not re.search(
+        r"site-packages|Warning|draws/s|Traceback|/(tmp|home|root|Users)/", text(notebook)
+    )
     assert re.search(FINDINGS[name], text(notebook))
     assert len(json.dumps(notebook)) < 500_000
 

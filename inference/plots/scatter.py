@@ -73,7 +73,7 @@ def clusters(
         # A number would hide a small ellipse, so it stands above.
         small = np.max((high - low) / [np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())]) < 0.12
         x, y = (low + high) / 2
-        _write_number(ax, cluster, x, high[1] if small else y, above=small)
+        style.write_number(ax, cluster, x, high[1] if small else y, above=small)
     style.label(ax.xaxis, names[0])
     style.label(ax.yaxis, names[1])
     for axis, position in zip(
@@ -189,7 +189,9 @@ def _draw_line(ax: Axes, fit: MixtureFit, sample: Sample, position: int) -> None
     for cluster in range(fit.n_clusters):
         if (own := histogram.heights(labels == cluster)).any():
             peak = own.argmax()
-            _write_number(ax, cluster, edges[peak : peak + 2].mean(), heights[peak], above=True)
+            style.write_number(
+                ax, cluster, edges[peak : peak + 2].mean(), heights[peak], above=True
+            )
     doubtful = sample.values[sample.uncertain & sample.shown(np.array([position])), position]
     if len(doubtful):
         level = np.full(len(doubtful), -0.025 * heights.max())
@@ -198,12 +200,6 @@ def _draw_line(ax: Axes, fit: MixtureFit, sample: Sample, position: int) -> None
     ax.set(xlim=edges[[0, -1]], ylim=heights.max() * np.array([-0.05, 1.12]), ylabel="density")
     style.label(ax.xaxis, style.column_name(fit.table, position) + histogram.remark)
     style.name_levels(ax.xaxis, fit.table, position)
-
-
-def _write_number(ax: Axes, cluster: int, x: float, y: float, above: Any) -> None:
-    look: dict[str, Any] = {"color": style.INK, "fontweight": "bold", "path_effects": style.HALO}
-    look |= {"va": "bottom", "fontsize": "small"} if above else {"va": "center"}
-    ax.text(x, y, str(cluster), ha="center", **look)
 
 
 def _marks(sample: Sample, positions: np.ndarray) -> list[Line2D]:

@@ -18,7 +18,7 @@ def tree(fit: MixtureFit, *, max_clusters: int | None = None, ax: Axes | None = 
     """The tree of clusters, with the posterior probability that each split is real.
 
     A line across the tree at any level meets the clusters of `fit.cut` there. The fit's own
-    clusters have their colours, and each branch ends in its number of rows.
+    clusters have their colours and numbers, and each branch ends in its number of rows.
 
     Parameters
     ----------
@@ -57,7 +57,13 @@ def tree(fit: MixtureFit, *, max_clusters: int | None = None, ax: Axes | None = 
         ax.plot([x, x], [bottom, top], color=shade, linewidth=2, solid_capstyle="butt")
         return float(x)
 
+    def write_numbers() -> None:
+        for cluster in range(own):
+            style.write_number(ax, cluster, tips[owners == cluster][0, 0], own)
+
     for count, fork in reversed(list(enumerate(forks, 2))):
+        if count == own:
+            write_numbers()
         y = count - 0.5
         ends = [draw_up(side, y) for side in fork.sides]
         tips[np.concatenate(fork.sides)] = np.mean(ends), y

@@ -58,6 +58,12 @@ def legend(ax: Axes, **options: Any) -> None:
     ax.legend(fontsize="small", framealpha=0.8, edgecolor="none", handlelength=1.2, **options)
 
 
+def write_number(ax: Axes, cluster: int, x: float, y: float, above: Any = False) -> None:
+    look: dict[str, Any] = {"color": INK, "fontweight": "bold", "path_effects": HALO}
+    look |= {"va": "bottom", "fontsize": "small"} if above else {"va": "center"}
+    ax.text(x, y, str(cluster), ha="center", **look)
+
+
 def colorbar(ax: Axes, image: Any, text: str = "") -> None:
     """A thin bar as tall as the image, whatever its aspect."""
     bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.035, 1)))
