@@ -11,7 +11,7 @@ from latex2mathml.converter import convert
 
 project = "thali"
 release = metadata.version("thali")
-extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions = ["myst_nb", "sphinx.ext.autodoc", "numpydoc"]
 
 root_doc = "docs/index"
 include_patterns = ["docs/**", "notebooks/*.ipynb", "CHANGELOG.md"]
@@ -24,10 +24,7 @@ nb_execution_mode = "off"  # tests/test_notebooks.py runs them, and stores their
 default_role = "py:obj"  # a name in a docstring's backticks is a link, where it has a page
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # the docstrings say the types in words
-napoleon_google_docstring = False
-napoleon_custom_sections = [("Attributes", "params_style")]
-napoleon_use_param = napoleon_use_rtype = False
-python_maximum_signature_line_length = 80
+numpydoc_show_class_members = False
 toc_object_entries_show_parents = "hide"
 
 html_theme = "pydata_sphinx_theme"
@@ -41,16 +38,13 @@ html_math_renderer = "mathml"
 html_theme_options = {"secondary_sidebar_items": ["page-toc"], "show_toc_level": 2}
 
 
-def _mathml(display):
-    def visit(writer, node):
-        writer.body.append(
-            f'<span class="math {display}">{convert(node.astext(), display=display)}</span>'
-        )
-        raise nodes.SkipNode
-
-    return visit, None
+def _write_formula(writer, node):
+    # Large operators, with limits above and below, would need a font that not every reader has.
+    kind = "block" if isinstance(node, nodes.math_block) else "inline"
+    writer.body.append(f'<span class="math {kind}">{convert(node.astext())}</span>')
+    raise nodes.SkipNode
 
 
 def setup(app):
     """Write formulas as MathML, which browsers draw with no script to fetch."""
-    app.add_html_math_renderer("mathml", _mathml("inline"), _mathml("block"))
+    app.add_html_math_renderer("mathml", (_write_formula, None), (_write_formula, None))
