@@ -4,10 +4,12 @@ Its source is the repository's root, so a link between the pages, the notebooks 
 is the same on the site and in a clone. Neither building the site nor reading it needs a network.
 """
 
+import inspect
 from importlib import metadata
 
 from docutils import nodes
 from latex2mathml.converter import convert
+from sphinx.util.inspect import stringify_signature
 
 project = "thali"
 release = metadata.version("thali")
@@ -38,7 +40,26 @@ html_math_renderer = "mathml"
 html_theme_options = {"secondary_sidebar_items": ["page-toc"], "show_toc_level": 2}
 
 
+def _signature(app, what, name, thing, options, signature, returned):
+    """PyMC's `__new__` hides the parameters of a distribution, and of a step."""
+    if what == "class" and hasattr(thing, "dist"):
+        return f"(name, {_parameters(thing.dist)}", None
+    if what == "class" and hasattr(thing, "competence"):
+        return f"({_parameters(thing.__init__).removeprefix('self, ')}", None
+    return None
+
+
+def _parameters(function):
+    return stringify_signature(inspect.signature(function), show_annotation=False)[1:]
+
+
+def _skip(app, what, name, thing, skip, options):
+    """The fields of a named tuple are described with their class."""
+    return skip or (thing.__doc__ or "").startswith("Alias for field")
+
+
 def _write_formula(writer, node):
+    """Write MathML, which browsers draw with no script to fetch."""
     # Large operators, with limits above and below, would need a font that not every reader has.
     kind = "block" if isinstance(node, nodes.math_block) else "inline"
     writer.body.append(f'<span class="math {kind}">{convert(node.astext())}</span>')
@@ -46,5 +67,6 @@ def _write_formula(writer, node):
 
 
 def setup(app):
-    """Write formulas as MathML, which browsers draw with no script to fetch."""
+    app.connect("autodoc-process-signature", _signature, priority=400)
+    app.connect("autodoc-skip-member", _skip)
     app.add_html_math_renderer("mathml", (_write_formula, None), (_write_formula, None))

@@ -53,7 +53,7 @@ def number(fit: Fit, *, empty: bool = False, ax: Axes | None = None) -> Axes:
             counts[numbers == estimate].sum() / counts.sum() + 0.06 * counts.max() / counts.sum()
         )
         ax.plot(estimate, height, "v", color=style.INK, label="point estimate")
-        style.legend(ax)
+        style.legend(ax, loc="upper left" if estimate > numbers.mean() else "upper right")
         numbers = np.r_[numbers, estimate]
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     ax.yaxis.set_major_formatter(lambda chance, _: f"{chance:g}" if chance < 1.001 else "")

@@ -313,7 +313,9 @@ def test_the_profile_plot_shows_the_profiles_in_standard_deviations(mixed):
 def test_the_tree_plot_shows_each_splits_support_and_each_branchs_rows(three):
     ax = plots.tree(three, max_clusters=4)
     expected = [f"{each:.0%}" for each in three.splits["support"][:3]]
-    assert [each.get_text() for each in ax.texts][::-1] == expected
+    texts = [each.get_text() for each in ax.texts]
+    assert [each for each in texts if "%" in each][::-1] == expected
+    assert [each for each in texts if "%" not in each] == ["0", "1", "2"]
     sizes = sorted(int(each.get_text()) for each in ax.get_xticklabels())
     assert sizes == sorted(three.cut(4).labels.value_counts())
 
