@@ -1,6 +1,7 @@
 """Columns that something is regressed on, as numbers."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -38,11 +39,11 @@ class Design(Part):
         for j in table.playing(role):
             x, name, levels = table.values[:, j], table.names[j], table.schema[j].levels
             for code, level in list(enumerate(levels))[1:]:
-                share = float(np.average(x == code, weights=table.counts))
+                share = float(np.average(x == code, weights=table.weights))
                 terms.append((j, code, share, 1.0, f"{name}={level}"))
             if not levels:
-                mean = float(np.average(x, weights=table.counts))
-                sd = float(np.average((x - mean) ** 2, weights=table.counts) ** 0.5)
+                mean = float(np.average(x, weights=table.weights))
+                sd = float(np.average((x - mean) ** 2, weights=table.weights) ** 0.5)
                 terms.append(
                     (j, None, mean, np.ptp(x) if len(np.unique(x)) == 2 else sd, str(name))
                 )
@@ -54,6 +55,10 @@ class Design(Part):
         names = tuple(f"{name} {i}" for i in range(size))
         positions = tuple(range(start, start + size))
         return cls(positions, (None,) * size, (0.0,) * size, (1.0,) * size, names)
+
+    def moved(self, places: Mapping[int, int]) -> Self:
+        """In a table where its columns have other `places`."""
+        return replace(self, positions=tuple(places[j] for j in self.positions))
 
     def __len__(self) -> int:
         return len(self.positions)
