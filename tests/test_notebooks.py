@@ -15,7 +15,9 @@ FOLDER = Path(__file__).parents[1] / "notebooks"
 FINDINGS = {
     "01_penguins": r"found 6 groups among 344 penguins .* species of 34[0-4] birds",
     "02_patients": r"probability 0\.[6-9]\d to two types",
+    "03_questionnaire": r"found 4 classes.* by 0\.[78]\d \(90% interval 0\.\d+ to 0\.",
     "04_tissues": r"found (\d+) clusters among 189 samples, of which \1 held a single tissue",
+    "05_errors": r"found 2 groups.* symmetry was 0\.01[0-3] .* against 0\.02",
     "06_images": r"(99\.\d|100\.0)% of the assignments are right(?s:.*)found 5 parts",
     "07_checking": r"Converged: False(?s:.*)Converged: True(?s:.*)Converged: True",
     "08_angles": r"VonMises passes\.\nCareless fails(?s:.*)3 clusters in 600 rows",

@@ -28,16 +28,16 @@ class LowRankKernel(Kernel[LowRank]):
 
     def __init__(self, family: LowRank, cells: np.ndarray) -> None:
         super().__init__(family, cells)
-        self.cells = cells
+        self.fitted = cells
         self.steps, self.floors, self.ceilings, self.spikes = limits(family.kinds or [Column()])
 
     @cached_property
     def sketch(self) -> Start:
         if (family := self.family).start is not None:
             return family.start
-        lacking = max(0, family.rank + 2 - len(self.cells)), len(family.unit)  # for those factors
+        lacking = max(0, family.rank + 2 - len(self.fitted)), len(family.unit)  # for those factors
         extra = np.random.default_rng(0).normal(family.center, family.unit, lacking)
-        table = Table(np.vstack([self.cells, extra]), family.columns, schema=family.kinds)
+        table = Table(np.vstack([self.fitted, extra]), family.columns, schema=family.kinds)
         sample = Sample.of(table.values, table.schema, table.center, table.unit)
         return Sketch.of(sample, family.rank).start(table.center, table.unit)
 
