@@ -149,7 +149,7 @@ def _fit_file(given: argparse.Namespace) -> None:
             fit = fit if given.clusters is None else fit.cut(given.clusters)
             found = pd.concat([fit.labels, fit.uncertainty], axis=1)
     stem = given.output / f"{given.file.stem}-{'features' if given.features else 'clusters'}"
-    print(f"\n{fit.summary()}")
+    print("\n" + re.sub(r"fit\.cut\((\d+)\)", r"--clusters \1", str(fit.summary())))
     # The table may have columns of the same names, as when it is an earlier result.
     found = found.round(4).rename(columns=lambda name: f"{name} (thali)" if name in table else name)
     table.join(found).to_csv(f"{stem}.csv", index=False)

@@ -41,11 +41,13 @@ html_theme_options = {"secondary_sidebar_items": ["page-toc"], "show_toc_level":
 
 
 def _signature(app, what, name, thing, options, signature, returned):
-    """PyMC's `__new__` hides the parameters of a distribution, and of a step."""
+    """PyMC's `__new__` hides the parameters of a distribution, and of a step. Show them."""
     if what == "class" and hasattr(thing, "dist"):
         return f"(name, {_parameters(thing.dist)}", None
     if what == "class" and hasattr(thing, "competence"):
         return f"({_parameters(thing.__init__).removeprefix('self, ')}", None
+    if what == "function" and ", _" in (signature or ""):  # private parameters come last
+        return signature[: signature.index(", _")] + ")", None
     return None
 
 

@@ -18,7 +18,16 @@ SOURCES = [
     for path in sorted(ROOT.glob(pattern))
     if ">>>" in path.read_text("utf-8")
 ]
-SLOW = "arviz", "extending", "families", "mixtures-columns", "results", "tables"
+SLOW = (
+    "arviz",
+    "extending",
+    "families",
+    "follow-up",
+    "mixtures-columns",
+    "results",
+    "roles",
+    "tables",
+)
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
 
