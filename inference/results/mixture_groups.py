@@ -14,8 +14,8 @@ from ...models.families.product import tilt_of
 from ...models.families.shared import Shared
 from ...models.memory import require_memory
 from ..diagnostics.alignment import ClusterLinks, draw_partitions, find_clusters
-from ..diagnostics.clusters.known import Known
-from ..diagnostics.partitions import Loss
+from ..diagnostics.clusters.known import Known, respected
+from ..diagnostics.partitions import Loss, by_size
 from ..draws import Draws, runs, spaced
 from ..mixture.predict import Densities
 from .mixture_tree import Levels, cluster_sizes
@@ -58,7 +58,16 @@ def make_groups(
         links, kept = (each._replace(clusters=rank[each.clusters]) for each in (links, kept))
     about = {"loss": loss.value, "disagreement": disagreement, "classified": int(fixed)}
     thinned, tree = draws.take(chosen), {}
-    if merge and not fixed and _has_shape(table):
+    merge = merge and not fixed and _has_shape(table)
+    if (known := Known.of(table, None)) is not None:
+        chances = probabilities(densities.take(chosen.ravel()), kept, table.values[known.rows])
+        labels = known.imposed(labels, chances, several=not fixed)
+        if not (merge or fixed):  # the components of a name are still one cluster
+            owners = respected(np.arange(count), known.of_pieces(labels, count), np.empty(0))
+            owners = by_size(owners, cluster_sizes(table, labels, count))
+            links, kept = (each._replace(clusters=owners[each.clusters]) for each in (links, kept))
+            labels, count = owners[labels], int(owners.max()) + 1
+    if merge:
         some = Densities.of(families, thinned, table.values)
         levels = Levels.grow(table, thinned, some, labels, kept, loss, rng)
         owners, count = levels.owners(levels.number), levels.number
@@ -67,8 +76,6 @@ def make_groups(
         numbers = levels.numbers(chosen.shape[1], draws.sizes.shape[1])
         counted = {"n_clusters": numbers, "n_occupied": _occupied(draws)}
         draws = replace(draws, whole=draws.whole | counted)
-    if (known := Known.of(table, None)) is not None:
-        labels = known.imposed(labels)
     statistics = {
         name.removeprefix(STATISTIC): (_SAMPLE, values)
         for name, values in draws.whole.items()

@@ -126,13 +126,13 @@ def test_skewed_residuals_make_no_cluster_and_a_parallel_line_does(shift, cluste
 
 def test_regressions_go_with_rounded_clipped_and_missing_cells():
     frame, roles, labels, truth = role_tables.predictors(np.random.default_rng(1), 400)
-    response = frame["response"].round().clip(upper=9).mask(frame.index % 20 == 0)
+    response = (frame["response"] * 2).round().clip(upper=14).mask(frame.index % 20 == 0)
     fit = thali.fit_mixture(frame.assign(response=response), len(truth), **roles, **QUICK)
-    assert fit.table.schema[0].ceiling == 9
-    assert_near(fit.coefficients, truth[true_clusters(fit, labels)])
-    cases = pd.DataFrame({"response": np.arange(-6.0, 10), "dose": 4.0})
+    assert fit.table.schema[0].ceiling == 14
+    assert_near(fit.coefficients, 2 * truth[true_clusters(fit, labels)])
+    cases = pd.DataFrame({"response": np.arange(-6.0, 15), "dose": 4.0})
     assert np.exp(fit.log_density(cases)).sum() == pytest.approx(1, abs=0.02)
-    assert fit.impute_draws(n=1)[0]["response"].between(-5, 9).all()
+    assert fit.impute_draws(n=1)[0]["response"].between(-8, 14).all()
 
 
 def test_errors_are_deconvolved_and_true_values_are_covered():
@@ -224,15 +224,23 @@ def test_known_rows_keep_their_names_and_a_new_cluster_appears():
     assert (fit.uncertainty[named] == 0).all()
 
 
-@pytest.mark.parametrize("components", [None, 2])
-def test_names_part_one_blob_and_join_two(components):
+@pytest.mark.parametrize("options", [{}, {"merge": False}, {"components": 2}])
+def test_names_part_one_blob_and_join_two(options):
     rng = np.random.default_rng(0)
     x = rng.normal(np.repeat([[0, 0], [1.2, 0], [1.2, 9]], 100, axis=0))
     names = np.where(np.arange(300) % 2, np.repeat(["p", "q", "q"], 100), None)
-    fit = thali.fit_mixture(x, components, known=names, **QUICK)
+    fit = thali.fit_mixture(x, known=names, **options, **QUICK)
     assert fit.n_clusters == 2
     assert (fit.names[fit.labels].to_numpy()[1::2] == names[1::2]).all()
     assert set(fit.names[fit.labels[200:]]) == {"q"}
+
+
+def test_named_rows_on_a_border_do_not_name_the_cluster_beyond_it():
+    x = np.random.default_rng(0).normal(np.repeat([[0, 0], [4, 0]], 400, axis=0))
+    fit = thali.fit_mixture(x, known=np.repeat(["p", None], [300, 500]), **QUICK)
+    assert x[:300, 0].max() > 2
+    assert set(fit.names) == {"p", None}
+    assert np.mean(fit.names[fit.labels[400:]].isna()) > 0.9
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from ....models.data.table import Table
 from ...mixture.predict import Densities
 from ..alignment import ClusterLinks
 from ..partitions import by_size, estimate_partition
-from .known import Known
+from .known import Known, respected
 from .linkage import agglomerate, edges_between, sides_of
 from .points import sample_points
 from .rule import Rule
@@ -67,16 +67,18 @@ def grow_tree(
     if design := Design.of(table, "predictors"):
         rule = SlopeRule(points, design.matrix(table.values[points.rows]) / design.units)
     groups = np.full((len(labels), some.sizes.max()), -1)
-    known = Known.of(table)
-    holders = None if known is None else some.draw_labels(table.values[known.rows], rng)
+    homes = _homes(links, len(densities.listing.members))[some.listing.members]
+    known = Known.of(table, None)
+    names = None if known is None else known.of_pieces(pieces, count)
     for s, size in enumerate(some.sizes):
         # Draws from each of the other chains, or from far along a single one.
         others = labels[(s + np.arange(1, 4) * len(labels) // 4) % len(labels)]
         firm = np.min([best_matches(labels[s], each, size)[1] for each in others], axis=0) > _FIRM
         groups[s, :size] = rule.clusters(labels[s], firm)
-        if known is not None and holders is not None:
+        if names is not None:
+            own_names = names[homes[some.listing.starts[s] :][:size]]
             edges = edges_between(points, labels[s], size)
-            groups[s, :size] = known.respected(groups[s, :size], holders[s], edges)
+            groups[s, :size] = respected(groups[s, :size], own_names, edges)
     clusters, own = np.take_along_axis(groups, labels, axis=1), pieces[points.rows]
     # For each draw, the share of each piece's points that is in each of its clusters.
     tallies = np.array([_crossed(own, each, count, groups.max() + 1) for each in clusters])
@@ -84,12 +86,11 @@ def grow_tree(
     joined = tallies.argmax(axis=2)
     estimate = _without_torn(estimate_partition(joined, loss, counts=sizes), joined, sizes)
     edges = edges_between(points, own, count)
-    if known is not None:
-        estimate = known.respected(estimate, pieces[known.rows], edges)
+    if names is not None:
+        estimate = respected(estimate, names, edges)
     merges = agglomerate(edges, estimate)
     pairs = np.array([merge[:2] for merge in merges], int).reshape(-1, 2)
     usual = np.einsum("msp,dpc->dmsc", sides_of(pairs), tallies, optimize=True).argmax(axis=-1)
-    homes = _homes(links, len(densities.listing.members))[some.listing.members]
     linked = homes[some.listing.starts[:-1, None] + labels]
     small = (x.reshape(*judged.shape, -1).astype(np.int16) for x in (clusters, linked, groups))
     support = np.mean(usual[..., 0] != usual[..., 1], axis=0)
