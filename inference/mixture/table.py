@@ -52,17 +52,15 @@ class LaidOut:
         counts = np.broadcast_to(spec.counts, len(values))
         if not len(values) or np.isinf(values).any():
             raise ValueError("A mixture needs at least one row, and finite or missing cells.")
-        if (
-            np.any((counts < 0) | ((counts != np.round(counts)) & ~np.bool(spec.weighted)))
-            or not counts.any()
-        ):
+        whole = spec.weighted or np.all(counts == np.round(counts))
+        if np.any(counts < 0) or not whole or not counts.any():
             raise ValueError("counts must be whole numbers, none negative and not all zero.")
         kernels = [kernel_for(family, family.cells(values)) for family in spec.families]
         if np.all(counts == 1):
             return cls(kernels, values)
         if spec.weighted:
             kept = cls(kernels, values[counts > 0], masses=counts[counts > 0])
-            kept.sources = np.flatnonzero(counts)[kept.order]
+            kept.sources = np.flatnonzero(counts).astype(np.uint32)[kept.order]
             return kept
         copies = counts.astype(np.int64)
         few = len(values) >= _MANY_ROWS and copies.mean() < _COST_OF_COUNTING

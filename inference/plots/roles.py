@@ -85,7 +85,7 @@ def regressions(
     response = family.columns[0] if column is None else one_column(fit, column)
     if response not in family.columns:
         raise ValueError(f"Column {column!r} is not continuous, so it has no regression.")
-    posterior, place = fit.idata["posterior"], family.columns.index(response)
+    posterior, place = fit.idata["posterior"].to_dataset(), family.columns.index(response)
     means, slopes = (
         np.concatenate(posterior[x].values[..., place]) for x in ("means", "coefficients")
     )
@@ -130,7 +130,8 @@ def _grid(table: Table, position: int) -> np.ndarray:
     x = table.values[:, position]
     if table.schema[position].levels or len(np.unique(x)) == 2:
         return np.unique(x)
-    return np.linspace(*np.quantile(x, [0.005, 0.995]), _GRID)
+    low, high = np.quantile(x, [0.005, 0.995])
+    return np.linspace(low, high, _GRID)
 
 
 def _draw_curves(

@@ -289,10 +289,6 @@ class MixtureFit(Fit, RoleResults):
         )
 
     @property
-    def _labels(self) -> np.ndarray:
-        return self._idata["point_estimate"]["labels"].values
-
-    @property
     def _shares_many(self) -> bool:
         return any(family.shared for family in self.families)
 

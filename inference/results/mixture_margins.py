@@ -10,7 +10,7 @@ from ...models.data.table import Table
 from ...models.data.wording import listed
 from ...models.families.base import Family
 from ...models.families.product import tilt_of, tilted
-from ..draws import Draws, runs
+from ..draws import Arrays, Draws, runs
 
 _COPIES = 24  # of a draw's components, each at the predictors of another row
 
@@ -66,9 +66,10 @@ def marginal(
 ) -> tuple[list[Family], Draws]:
     """The families and draws of the table that has only the columns `kept`."""
     moved, found = {old: new for new, old in enumerate(kept.tolist())}, []
-    parts = {name: draws.parts[name] for name in ("weights", "shares") if name in draws.parts}
+    parts: Arrays = {k: x for k, x in draws.parts.items() if k in ("weights", "shares")}
     for family in families:
-        places, own = np.flatnonzero(np.isin(kept, family.columns)), family.own(draws.parts)
+        places = np.flatnonzero(np.isin(kept, family.columns))
+        own: Any = family.own(draws.parts)
         if len(places):
             family, own = family.marginal(family.places(kept[places]), own)
         if len(places) or family.tilts:

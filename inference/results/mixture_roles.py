@@ -27,7 +27,10 @@ class RoleResults(MixturePredictive):
     """A part of `MixtureFit`."""
 
     _idata: Any
-    _labels: np.ndarray
+
+    @property
+    def _labels(self) -> np.ndarray:
+        return self._idata["point_estimate"]["labels"].values
 
     @property
     def effects(self) -> pd.DataFrame:
@@ -184,7 +187,7 @@ class RoleResults(MixturePredictive):
         for j in np.flatnonzero(self.table.uncertain):
             if (name := self.table.columns[j]) not in shown:
                 continue
-            place = dict.fromkeys(["measure", "measure_bis"], self.families[0].places(j))
+            place = dict.fromkeys(["measure", "measure_bis"], self.families[0].columns.index(j))
             means = posterior["means"].isel(place, missing_dims="ignore")
             sds = posterior["covariances"].isel(place, missing_dims="ignore") ** 0.5
             for statistic, draws in {"mean": means, "sd": sds.broadcast_like(means)}.items():

@@ -240,7 +240,7 @@ def factor_covariances(matrices: np.ndarray, index: Any) -> tuple[np.ndarray, np
     correlations[:, *np.diag_indices(sds.shape[1])] = 1.0
     sound = np.isclose(correlations, correlations.mT, atol=1e-6).all(axis=(1, 2))
     sound &= (np.linalg.eigvalsh(correlations)[:, 0] > 1e-9) & ~(variances < 0).any(axis=1)
-    for row in np.flatnonzero(~sound):
+    for row in np.flatnonzero(~sound).tolist():
         raise ValueError(
             f"The errors of row {row_label(index, row)!r} are not a covariance matrix: it must be "
             "symmetric and positive definite, apart from cells that have no error."

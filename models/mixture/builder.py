@@ -116,11 +116,12 @@ def mixture_spec(table: Table, columns: Any, options: Measurements) -> MixtureSp
     """The Spec of a single component."""
     roles = tuple(dict.fromkeys(role for column in table.schema for role in column.roles))
     families = choose_families(table, columns, replace(options, roles=roles))
-    values, counts = table.values, table.counts if table.masses is None else table.masses
-    if counts is not None and not counts.all():
-        values, counts = values[counts > 0], counts[counts > 0]
-    counts, weighted = 1.0 if counts is None else counts, table.masses is not None
-    return MixtureSpec(families, np.ones(1), 1, values, counts, weighted=weighted)
+    if table.counts is None and table.masses is None:
+        return MixtureSpec(families, np.ones(1), 1, table.values)
+    kept = table.weights > 0
+    values = table.values if kept.all() else table.values[kept]
+    weighted = table.masses is not None
+    return MixtureSpec(families, np.ones(1), 1, values, table.weights[kept], weighted=weighted)
 
 
 def with_weights(spec: MixtureSpec, prior: WeightPrior, slots: int) -> MixtureSpec:

@@ -51,6 +51,7 @@ class Lines(NamedTuple):
 
     def parallel(self) -> list[list[int]]:
         """Join components, most alike first, while their own slopes would gain them too little."""
+        groups: dict[tuple[int, ...], float]
         groups = {(k,): self.common([k])[1] for k in range(len(self.sizes))}
         unions: dict[tuple[int, ...], float] = {}
         while len(groups) > 1:

@@ -122,8 +122,8 @@ class ErrorKernel(Kernel[Deconvolved]):
 kernel_for.register(Deconvolved, ErrorKernel)
 
 
-def _complete(columns: int) -> Rows:
-    return arrange_rows(np.zeros((1, columns)), np.zeros(1, int), np.zeros(columns))
+def _complete(columns: int, rows: int = 1) -> Rows:
+    return arrange_rows(np.zeros((1, columns)), np.zeros(rows, int), np.zeros(columns))
 
 
 class _Blind(GaussianKernel[Any]):
@@ -138,8 +138,7 @@ class ErrorBlock(GaussianBlock[Any]):
         self, kernel: GaussianKernel[Any], cells: Measured, membership: Membership
     ) -> None:
         self.readings, (_, columns, _) = cells.readings, cells.readings.values.shape
-        start = arrange_rows(np.zeros((membership.size, columns)), np.arange(membership.size), 0.0)
-        true = own_copy(start._replace(tiles=cells.readings.values))
+        true = own_copy(_complete(columns, membership.size)._replace(tiles=self.readings.values))
         self.work: Any = None
         super().__init__(kernel, Recorded(true), membership)
         self.work, self.always = (
