@@ -15,8 +15,7 @@ from von_mises import VonMises
 import thali
 
 from .command import run_parts
-from .scale import in_new_process
-from .timing import timed_chain
+from .timing import in_new_process, timed_chain
 
 # One group lies across the cut at ±π.
 WEIGHTS, DIRECTIONS, CONCENTRATIONS = np.array([[0.5, 0.3, 0.2], [np.pi, -1.0, 0.8], [4, 8, 12]])

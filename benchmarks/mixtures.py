@@ -1,7 +1,5 @@
 """The mixture's speed and accuracy beside its peers: python -m benchmarks.mixtures [PART...]."""
 
-import time
-
 import arviz as az
 import numpy as np
 from real_tables import GALAXY_POSTERIOR, fit_galaxies, labelled_tables
@@ -58,18 +56,6 @@ def process():
         total, clusters = run_peer("rDPGibbs", x, 20_000)
         ours = idata.sample_stats["n_clusters"].values.ravel(), seconds
         compare("blobs-small", "the number of clusters", ours, (clusters[2000:], total / 20_000))
-
-
-def whole():
-    """A whole default fit of blobs-medium, against Mclust's point estimate."""
-    thali.fit_mixture(workload("blobs-small").x, draws=100, **QUIET)
-    for seed in range(3) if installed("mclust") else ():
-        x, start = workload("blobs-medium", seed).x, time.perf_counter()
-        thali.fit_mixture(x, random_seed=seed, **QUIET)
-        middle = time.perf_counter()
-        thali.fit_mixture(x, random_seed=seed, cores=1, **QUIET)
-        ours, alone, theirs = middle - start, time.perf_counter() - middle, run_peer("Mclust", x)[0]
-        print(f"seed {seed}: thali {ours:.2f} s ({alone:.2f} s on one core), Mclust {theirs:.1f} s")
 
 
 def finds_the_clusters(name, seed, given):
@@ -134,4 +120,4 @@ def galaxies():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, sweeps, process, whole, real, galaxies, recovery, recovery_large)
+    run_parts(__doc__, sweeps, process, real, galaxies, recovery, recovery_large)

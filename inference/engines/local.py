@@ -5,10 +5,10 @@ from concurrent import futures
 
 import numpy as np
 from rich import progress
-from threadpoolctl import threadpool_limits
 
 from ..chain import Chain
 from ..draws import Draw, spacing_of
+from ..numerics.threads import one_blas_thread
 from ..results.notes import Note
 from .options import Sampling
 from .phases import phase
@@ -30,8 +30,7 @@ def run_chains(chain: Chain, sampling: Sampling) -> tuple[list[list[Draw]], list
     if sampling.client is None:
         with phase("Preparing the sampler", sampling.progressbar):
             rehearse(chain, sampling)
-    # Chains' products are small, and BLAS's threads would only fight the other chains'.
-    with threadpool_limits(1, "blas"), open_pool(chain, sampling) as pool:
+    with one_blas_thread(), open_pool(chain, sampling) as pool:
         try:
             return _run_legs(first_leg(chain, sampling), pool, sampling)
         except futures.BrokenExecutor as error:

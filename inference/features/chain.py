@@ -7,7 +7,6 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ...models.data.table import read_table
 from ...models.features.builder import feature_spec
@@ -15,6 +14,7 @@ from ...models.features.spec import FeatureSpec
 from ...models.options import one_of, whole_number
 from ..chain import CapReachedError, SpecChain
 from ..draws import Arrays, Draw
+from ..numerics.threads import one_blas_thread
 from .draw import FeatureMoves
 from .flexible.contest import search_both
 from .flexible.mass import log_mass
@@ -28,7 +28,7 @@ from .moves.scales import Scales, new_scales
 from .prior import PriorSampler
 from .records import kept_every, record, watched
 from .sampler import FeatureSampler, default_moves
-from .search.explore import Limits, search
+from .search.explore import Found, Limits, search
 from .search.intervals import search_intervals
 from .state import FeatureState
 
@@ -177,8 +177,7 @@ class FeatureChain(SpecChain[FeatureSpec]):
             due = self.search and self.tune and not sampler.state.z.any()
             self._searches = [self.tune * part // 5 for part in parts if due]
         if self.iteration in self._searches:
-            # Its products are small, and BLAS's threads would only fight the other chains'.
-            with threadpool_limits(1, "blas"):
+            with one_blas_thread():
                 if self.flexible:
                     search_both(self)
                 else:
@@ -194,7 +193,7 @@ class FeatureChain(SpecChain[FeatureSpec]):
             sampler.draw(self.rng, self.stream)
         return sampler.draw(self.rng, self.stream)
 
-    def search_plain(self, limits: Limits | None = None) -> bool:
+    def search_plain(self, limits: Limits | None = None) -> Found | bool | None:
         """As `search`."""
         if isinstance(self.sampler, IntervalSampler):
             return search_intervals(self.sampler, self.rng, self.stream, limits)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.cluster.vq import vq
 
 _SAMPLE = 2000
+_MOST_SEARCHED = 30_000  # rows of a cluster, for a dense spot
 _MOST_ROTATED = 400  # columns: with more, the sample is too small to try any direction but theirs
 
 
@@ -55,6 +56,11 @@ def densest_spot(rng: np.random.Generator, rows: np.ndarray) -> np.ndarray:
 
     This finds a tight cluster inside a wide one, and a rare one in the tail of a common one.
     """
+    if len(rows) > _MOST_SEARCHED:  # what a smaller sample missed is rare, and shows in the tail
+        tail = np.argpartition(-np.vecdot(rows, rows), _MOST_SEARCHED)[:_MOST_SEARCHED]
+        pieces = np.zeros(len(rows), int)
+        pieces[tail] = densest_spot(rng, rows[tail])
+        return pieces
     size, columns = rows.shape
     neighbors = min(size // 2, columns + 8)
     lengths = np.vecdot(rows, rows)

@@ -12,6 +12,7 @@ from .sampler import MixtureSampler
 
 # Cheap rounds are repeated up to this cost a draw.
 _DRAW_BUDGET = 350.0
+_PYTHON_STEP = 5.0  # of a learned parameter of the weights, or of a process's empty components
 
 
 class Schedule(NamedTuple):
@@ -38,6 +39,8 @@ def plan(
     rows, clusters, costs = sampler.membership.size, sampler.count(compact=False), sampler.costs
     sweep = rows * (0.003 + costs.latent + clusters * (0.001 + costs.sweep))
     cost = 10 + costs.overhead + sweep + 3 * clusters * costs.parameters
+    if sampler.weights is not None:
+        cost += _PYTHON_STEP * (len(sampler.weights.learned) + sampler.weights.prior.infinite)
     attempt = SPLIT_SHARE * rows / clusters * (0.06 + costs.deal) + 4 * costs.parameters
     reseat = rows * (clusters + 1) * (0.03 + costs.reseat)
     can_split = symmetric and all(block.splits for block in sampler.blocks)

@@ -30,6 +30,8 @@ type Metric = Callable[[np.ndarray], np.ndarray]
 _OVERFIT = 20  # clusters to start with, beyond any number given
 _NEIGHBORS = 8  # of a cluster, with which it may merge
 _GROWTH = 10  # of each sample over the last
+# With more rows, scores are precise and sweeps dear. The next sample is then far larger.
+_MANY_ROWS, _LEAP = 30_000, 5
 
 
 def search(
@@ -53,7 +55,7 @@ def search(
         found, first = stage.sampler.snapshot(), False
         if size == limit:
             return found
-        size *= _GROWTH
+        size *= _GROWTH * (_LEAP if _GROWTH * size > _MANY_ROWS else 1)
 
 
 def relax(sampler: MixtureSampler, sweeps: int, rng: np.random.Generator, stream: Stream) -> float:
@@ -122,9 +124,10 @@ class _Search:
         cost = (rows + 20 * band) * (self.entries + 50) * max(1, clusters / 10)
         # Where sweeps cost next to nothing, so does being thorough.
         self.thorough = cost + 1000 * self.sampler.costs.overhead < 150_000
-        self.sweeps = 24 if self.thorough else 8
+        self.brief = rows > _MANY_ROWS
+        self.sweeps = 24 if self.thorough else 4 if self.brief else 8
         # Trying clusters one by one takes many sweeps, so it is left out where they are dear.
-        self.one_by_one = rows <= 30_000 and clusters * self.entries * (rows + 30 * band) < 2e8
+        self.one_by_one = not self.brief and clusters * self.entries * (rows + 30 * band) < 2e8
 
     def start(self) -> None:
         """Overfit and merge, from scratch, in each metric; then improve on the best."""
@@ -161,10 +164,13 @@ class _Search:
             kept = self.sampler.snapshot()
             change()
             self._merge_while_better(forced_only=True)
-            if (score := self._relax()) > self.score:
+            undone = self.brief and not self.wanted and self.sampler.size == kept.size
+            if not undone and (score := self._relax()) > self.score:
                 self.score = score
             else:
                 self._return_to(kept)
+        if self.score == before and self.brief:
+            return False
         # The best of many noisy scores is too high, so it is measured again.
         self.score = self._relax()
         noise = 3.0 + math.sqrt(self.entries)
@@ -181,7 +187,7 @@ class _Search:
             (cuts.farthest_row, self._whiten),
             (halve, self._standardize),
         ]
-        for cut, metric in ways[: None if len(self.labels) <= 30_000 else 2]:
+        for cut, metric in ways[: 2 if self.brief else None]:
             yield partial(self._cut_all, cut, metric)
         if not self.one_by_one:
             return
@@ -277,7 +283,7 @@ class _Search:
     def _merge_while_better(self, forced_only: bool = False) -> None:
         """Merge disjoint pairs, with sweeps in between, until none gains and the rest fit."""
         sampler, log_v = self.sampler, self.law.log_v
-        sweeps = self.sweeps // 2
+        sweeps = max(self.sweeps // 2, 3)
         while sampler.size > (self.most if forced_only else 1):
             self._relax(sweeps)
             gains, size, sweeps = self._gains(), sampler.size, 2

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...chain import checkpoint
 from ..links.intervals import IntervalSampler
-from ..search.explore import SAMPLE_ROWS, Limits
+from ..search.explore import SAMPLE_ROWS, Found, Limits, resume
 from .growth import grow
 from .mass import extend, log_mass
 from .search import start_flexible
@@ -34,14 +34,15 @@ def search_both(chain: "FeatureChain") -> None:
     """Move a chain that may be flexible to the best mode of either model."""
     rng, stream, length = chain.rng, chain.stream, len(chain.sampler.state.x)
     rows = np.sort(rng.permutation(length)[:SAMPLE_ROWS])
-    trial, ended = chain.of_rows(rows), False
+    trial = chain.of_rows(rows)
+    ended: Found | bool | None = None
     assert chain.flexible
     assert trial.flexible
     flexible = start_flexible(trial.flexible, rng, stream)
     if flexible and chain.flexible.prior.tails.chance < 1:
         rival = chain.of_rows(rows)
         gain, ended = _search_plain(rival, trial)
-        flexible, ended = gain < 0, ended and len(rows) == length
+        flexible = gain < 0
         if not flexible and len(rows) == length:
             chain.read(rival.write())
     if flexible:
@@ -54,11 +55,17 @@ def search_both(chain: "FeatureChain") -> None:
     else:
         chain.flexible.clear()
     chain.sampler.recount()
-    if not (flexible or ended):
+    if flexible or (ended and len(rows) == length):
+        return
+    if isinstance(ended, Found):
+        resume(chain.sampler, ended)
+    else:
         chain.search_plain()
 
 
-def _search_plain(chain: "FeatureChain", other: "FeatureChain") -> tuple[float, bool]:
+def _search_plain(
+    chain: "FeatureChain", other: "FeatureChain"
+) -> tuple[float, Found | bool | None]:
     """How much more log mass the plain search finds than `other` has, and whether it ended.
 
     Where the plain model fits badly it would add features without end. So it goes on past a first

@@ -35,29 +35,50 @@ class Limits(NamedTuple):
     features: float = math.inf
 
 
+class Found(NamedTuple):
+    """The mode of the first sample, and what scored it."""
+
+    climber: Climber
+    mode: Mode
+
+
 def search(
     sampler: FeatureSampler, rng: np.random.Generator, stream: Stream, limits: Limits | None = None
-) -> bool:
+) -> Found | None:
     """Move the sampler's state to the best mode that can be found from it.
 
-    Given `limits`, it gives up as soon as it reaches one, and then returns False.
+    Given `limits`, it gives up as soon as it reaches one, and then returns None.
     """
-    length = len(sampler.state.x)
-    order = rng.permutation(length)
-    sizes = [*(size for size in _SAMPLES if size < length), length]
-    samples = [np.sort(order[:size]) for size in sizes]
+    samples = _samples(len(sampler.state.x), rng)
     climber = Climber(_of_rows(sampler, samples[0]), rng, stream)
     best = _explore(climber, climber.current(), 10, limits or Limits())
     if not (limits and _is_past(limits, climber, best)):
         climber, best = _weigh(climber, best, 4, limits or Limits())
     ended = not (limits and _is_past(limits, climber, best))
-    for rows in samples[1:]:
+    _carry(sampler, climber, best, samples[1:])
+    return Found(climber, best) if ended else None
+
+
+def resume(sampler: FeatureSampler, found: Found) -> None:
+    """Go on to a longer table, from where the search of a sample of its rows ended."""
+    _carry(sampler, *found, _samples(len(sampler.state.x), found.climber.rng)[1:])
+
+
+def _samples(length: int, rng: np.random.Generator) -> list[np.ndarray]:
+    order = rng.permutation(length)
+    return [np.sort(order[:size]) for size in (*(x for x in _SAMPLES if x < length), length)]
+
+
+def _carry(
+    sampler: FeatureSampler, climber: Climber, best: Mode, samples: list[np.ndarray]
+) -> None:
+    rng, stream = climber.rng, climber.stream
+    for rows in samples:
         climber = type(climber)(_of_rows(sampler, rows), rng, stream)
         best = _extend(climber, best)
         if len(rows) <= _SAMPLES[-1]:
             climber, best = _weigh(climber, best, 1, Limits())
     Climber(sampler, rng, stream).install(best)
-    return ended
 
 
 def _is_past(limits: Limits, climber: Climber, best: Mode) -> bool:

@@ -45,7 +45,7 @@ def search_intervals(
         sampler.recount()
         if not ended:
             break
-    return ended
+    return bool(ended)
 
 
 class Fitter(FeatureSampler):

@@ -13,6 +13,8 @@ import thali
 from thali.inference.chain import Chain
 from thali.inference.engines.local import run_chains
 from thali.inference.engines.options import Sampling
+from thali.inference.engines.rehearsal import rehearse
+from thali.inference.numerics.turns import NotCachedError, may_compile
 
 X = np.random.default_rng(0).normal(size=(200, 8)) + 8.0 * (np.arange(200) % 2)[:, None]
 
@@ -80,3 +82,34 @@ def test_cores_inside_a_pool_are_refused_with_a_remedy():
         pytest.raises(ValueError, match="pool"),
     ):
         pool.apply(thali.fit_mixture, (X,), {"cores": 2})
+
+
+class Rehearsed(Scripted):
+    """Its kernels count as cached once each rehearsal has left a file."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def prepare(self):
+        if len(list(self.folder.iterdir())) < 2 and not may_compile.get():
+            raise NotCachedError
+
+    def rehearsals(self):
+        return [lambda: (self.folder / str(os.getpid())).touch()] * 2
+
+
+@pytest.mark.parametrize(("cores", "processes"), [(1, 0), (2, 2)])
+def test_kernels_are_compiled_side_by_side_only_once_and_with_cores(cores, processes, tmp_path):
+    for _ in range(2):
+        rehearse(Rehearsed(tmp_path), Sampling(cores=cores, mp_ctx="fork"))
+    assert len(list(tmp_path.iterdir())) == processes
+
+
+@pytest.mark.parametrize("kind", ["mixture", "features"])
+def test_every_rehearsal_runs(kind):
+    """Their processes pass over an error, so one that had broken would only cost time."""
+    if kind == "mixture":
+        step = thali.MixtureGibbs(model=thali.gaussian_mixture(X))
+    else:
+        step = thali.FeatureGibbs(model=thali.latent_features(X))
+    assert len([rehearsal() for rehearsal in step.chain.rehearsals()]) == 3

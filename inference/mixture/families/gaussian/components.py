@@ -28,6 +28,7 @@ class Components(NamedTuple):
     log_dets: Array  # (K,): log det W
     precisions: Array  # (K, D + 1, padded or 1)
     pulls: Array  # (K, D + 1): Λ mean
+    log_precisions: Array  # (K, D): the logarithms of a diagonal Λ
     log_constants: Array  # (D + 1,): the density's constant, by the number of cells observed
 
 
@@ -45,6 +46,7 @@ def new_components(rows: Rows, capacity: int, dense: bool, latent: bool = False)
         log_dets=np.zeros(capacity),
         precisions=aligned_zeros(capacity * latent, columns + 1, padded),
         pulls=np.zeros((capacity, columns + 1)),
+        log_precisions=np.zeros((capacity * latent, columns)),
         log_constants=np.zeros(columns + 1),
     )
 
@@ -67,6 +69,8 @@ def prepare(components: Components, size: int) -> None:
                     precision[i, j] = precision[j, i]
             for j in range(columns):
                 components.pulls[k, j] = tri.dot(precision[j], mean if band > 1 else mean[j:], band)
+                if band == 1:
+                    components.log_precisions[k, j] = 2.0 * math.log(whitener[j, 0])
     for observed in range(columns + 1):
         components.log_constants[observed] = log_constant(components.tails[0], observed)
 

@@ -78,11 +78,11 @@ def select(density: GaussianDensity, members: Array) -> None:
 def add_log_densities(density: GaussianDensity, block: int, size: int, table: Array) -> None:
     rows, components, work = density.rows, density.components, density.gaps
     columns, tails = rows.tiles.shape[1], components.tails[0]
-    for k in range(size):
+    gapped = rows.gap_starts[block + 1] > rows.gap_starts[block]
+    for k in range(0 if gapped and len(work.missing) else size):
         each = distances(rows.tiles, block, components.whiteners, components.shifts, k)
         store(work.distances, k * WIDTH, each)
     observed, constant = splat(columns), splat(components.log_constants[columns])
-    gapped = rows.gap_starts[block + 1] > rows.gap_starts[block]
     if gapped:
         _marginalize(density, block, size)
         observed, constant = load(work.observed, 0), load(work.observed, WIDTH)
@@ -101,6 +101,9 @@ def _marginalize(density: GaussianDensity, block: int, size: int) -> None:
     """Turn the distances into those of the observed cells."""
     rows, components, work = density.rows, density.components, density.gaps
     gaps.open_block(rows, block, components, work)
+    if len(work.missing):
+        gaps.leave_out(rows, block, components, size, work)
+        return
     for k in range(size):
         explained = gaps.condition(rows, block, components, k, work)
         left = simd.maximum(load(work.distances, k * WIDTH) - explained, 0.0)

@@ -32,6 +32,7 @@ class Gaps(NamedTuple):
     """One thread's working memory. Call `forget` on it when the components change."""
 
     block: Array  # (WIDTH, padded D): the open block, row by row
+    missing: Array  # (D + 1, WIDTH): 1 in its gaps, if the components are diagonal
     observed: Array  # (2, WIDTH): each row's number of observed cells, and its density's constant
     owners: Array  # (WIDTH,)
     roots: Array  # (K + 1, entries, WIDTH): G, packed, with its diagonal inverted
@@ -46,6 +47,7 @@ def new_gaps(rows: Rows, components: Components) -> Gaps:
     most = int(np.diff(rows.gap_starts).max())
     return Gaps(
         block=aligned_zeros(WIDTH, (columns // WIDTH + 1) * WIDTH),
+        missing=aligned_zeros(columns + 1 if band == 1 else 0, WIDTH),
         observed=aligned_zeros(2, WIDTH),
         owners=np.zeros(WIDTH, np.int64),
         roots=aligned_zeros(capacity + 1, most * (most + 1) // 2 if band > 1 else most, WIDTH),
@@ -74,6 +76,27 @@ def open_block(rows: Rows, block: int, components: Components, gaps: Gaps) -> No
     for j in range(columns if len(lines) else 0):
         for lane in range(WIDTH):
             gaps.block[lane, j] = rows.tiles[block, j, lane]
+
+
+@lean
+def leave_out(rows: Rows, block: int, components: Components, size: int, gaps: Gaps) -> None:
+    """Under diagonal components, the distances and log determinants need only skip the gaps."""
+    missing, tile = gaps.missing, rows.tiles[block]
+    for j in range(len(tile)):
+        store(missing, j * WIDTH, splat(0.0))
+    for line in rows.gap_columns[gap_lines(rows, block)]:
+        for lane in range(WIDTH):
+            missing[line[lane], lane] = 1.0
+    for k in range(size):
+        distance = log_det = splat(0.0)
+        for j in range(len(tile)):
+            gap = load(missing, j * WIDTH)
+            y = load(tile, j * WIDTH) * components.whiteners[k, j, 0] + components.shifts[k, j]
+            y = simd.if_less(gap, 0.5, y, 0.0)
+            distance += y * y
+            log_det += gap * components.log_precisions[k, j]
+        store(gaps.distances, k * WIDTH, distance)
+        store(gaps.log_dets, k * WIDTH, log_det)
 
 
 @inlined
