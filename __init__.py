@@ -13,6 +13,7 @@ from .inference.results.mixture import MixtureFit
 from .inference.steps.feature_columns import ColumnGibbs
 from .inference.steps.features import FeatureGibbs
 from .inference.steps.mixture import MixtureGibbs
+from .inference.update import update as _update
 from .models import gaussian
 from .models.core import UnsupportedModelError
 from .models.families.base import Family
@@ -94,4 +95,5 @@ def __getattr__(name: str) -> Any:
     return import_module(".inference.plots", __name__)
 
 
+Fit.updater = _update
 Fit.overview = lambda fit, **options: __getattr__("plots").overview(fit, **options)

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..models.data.roles import Roles
+from ..models.data.table import read_table
 from ..models.features.builder import (
     DEFAULT_SLOTS,
     are_components,
@@ -26,8 +28,10 @@ from .engines.dask.shards import is_distributed
 from .engines.fitting import deliver, open_table, with_room
 from .engines.local import run_chains
 from .engines.options import Sampling
+from .engines.start import COLD, ColdStart
 from .features.chain import FeatureChain
 from .features.records import kept_every
+from .features.regression.chain import chain_for
 from .results.feature_groups import make_groups
 from .results.features import FeatureFit
 from .results.notes import Note
@@ -57,6 +61,7 @@ def fit_features(
     factors: bool | int | None = None,
     columns: Any = None,
     resolution: Any = None,
+    predictors: Any = None,
     sampler: str = "auto",
     keep_assignments: bool = False,
     draws: int | Literal["auto"] = "auto",
@@ -68,6 +73,7 @@ def fit_features(
     mp_ctx: Any = None,
     client: Any = None,
     target_accept: float | None = None,
+    _start: ColdStart = COLD,
 ) -> FeatureFit:
     """Find how many binary features a table has, which rows hold each, and what each adds.
 
@@ -86,6 +92,9 @@ def fit_features(
         Whether continuous factors may take up correlated noise, their number learned. A number
         fixes it. Both are on by default, except in the textbook model (`offset=False,
         noise="shared"`) and for a Dask collection.
+    predictors : name or list of names, optional
+        Columns of numbers or labels, with no gaps, that the others' means are regressed on. The
+        features are then what they leave. See `FeatureFit.coefficients`.
     sampler : {"auto", "collapsed", "uncollapsed"}
         How the rows are swept: see `FeatureGibbs`.
     keep_assignments : bool
@@ -104,6 +113,7 @@ def fit_features(
     >>> fit_features(x, draws=200, random_seed=0, progressbar=False).n_features
     2
     """
+    arguments = dict(locals())
     sampling = Sampling(
         draws, tune, chains, cores, random_seed, progressbar, mp_ctx, client, target_accept
     )
@@ -113,9 +123,17 @@ def fit_features(
     require_room = partial(_require_room, sampling, keep_assignments)
     if not is_distributed(table) and len(shape := getattr(table, "shape", ())) == 2:
         require_room(shape, max_features or DEFAULT_SLOTS)  # reading a wide table takes long
-    opened = open_table(table, sampling, None, columns, resolution)
+    roles = Roles(predictors=predictors)
+    if roles and is_distributed(table):
+        raise ValueError("predictors cannot go with a Dask collection. Fit a table in memory.")
+
+    def read(kinds: Any) -> Any:
+        given = read_table(table, None, kinds, resolution, roles) if roles else table
+        return open_table(given, sampling, None, kinds, resolution)
+
+    opened = read(columns)
     if alike := for_shared_noise(opened[0], noise or "per-column", columns):
-        opened = open_table(table, sampling, None, alike, resolution)
+        opened = read(alike)
     rows, shards, sampling = opened
     if prior is None:
         prior = "beta-bernoulli" if shards else "ibp"
@@ -166,14 +184,15 @@ def fit_features(
             others = [rv.name for rv in model.free_RVs if model.rvs_to_values[rv] not in step.vars]
             chain = ChainWithNuts(model, step, target_accept) if others else own
         else:
-            chain = own = FeatureChain(spec, **how)
+            chain = own = _start.chain(chain_for(spec), rows)(spec, **how)
         own.keeps_all, own.may_grow = keep_assignments, may_grow and slots < _MOST_SLOTS
         records, notes = run_chains(chain, sampling)
 
         def assemble() -> FeatureFit:
             every = spacing_of(records, lambda draw: "z" in draw[0])
             groups, more = make_groups(own.spec, rows, records, every, keep_assignments, others)
-            return FeatureFit.from_groups(rows, groups, notes + more + remarks, spec)
+            fit = FeatureFit.from_groups(rows, groups, notes + more + remarks, spec)
+            return _start.finish(fit, arguments)
 
         return assemble
 

@@ -24,6 +24,7 @@ from .engines.fitting import deliver, open_table, with_room
 from .engines.local import run_chains
 from .engines.options import Sampling
 from .engines.phases import phase
+from .engines.start import COLD, ColdStart
 from .mixture.chain import MixtureChain, MixtureOptions, thinning
 from .results.mixture import MixtureFit
 from .results.mixture_groups import make_groups, notes_on
@@ -60,6 +61,7 @@ def fit_mixture(
     mp_ctx: Any = None,
     client: Any = None,
     target_accept: float | None = None,
+    _start: ColdStart = COLD,
 ) -> MixtureFit:
     """Find the clusters of a table, and how many there are.
 
@@ -105,6 +107,7 @@ def fit_mixture(
     >>> thali.fit_mixture(rows, random_seed=0, progressbar=False).n_clusters
     2
     """
+    arguments = dict(locals())
     where = cores, random_seed, progressbar, mp_ctx, client
     sampling, loss = Sampling(draws, tune, chains, *where, target_accept), Loss(loss).value
     merge = yes_or_no("merge", merge)
@@ -127,7 +130,7 @@ def fit_mixture(
         how = MixtureOptions(repeat=True, threads=threads, chains=chains, may_grow=may_grow)
         new_chain: Any = partial(ShardedMixtureChain, shards) if shards else MixtureChain
         if not tensors(spec):
-            chain: Chain = new_chain(spec, how)
+            chain: Chain = _start.chain(new_chain, rows)(spec, how)
         else:
             model = spec.build(rows)
             step = MixtureGibbs(model=model)
@@ -147,6 +150,7 @@ def fit_mixture(
         if not spec.infinite:
             drawn.whole["n_components"] = drawn.sizes
         groups = make_groups(rows, spec.families, drawn, not spec.varies, loss, random_seed, merge)
-        return MixtureFit.from_groups(rows, groups, [*notes, *notes_on(drawn)], spec)
+        fit = MixtureFit.from_groups(rows, groups, [*notes, *notes_on(drawn)], spec)
+        return _start.finish(fit, arguments)
 
     return deliver(assemble, shards, sampling)

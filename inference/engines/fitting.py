@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ...models.data.table import Table, read_table
@@ -51,7 +52,7 @@ def deliver[Kind: Fit](
         faults = [note for note in fit.notes if note.kind in WARNED]
         messages = faults if fit.converged else [*faults, fit.convergence.message]
     for message in messages:
-        warnings.warn(str(message), stacklevel=3)
+        warnings.warn(str(message), skip_file_prefixes=(str(Path(__file__).parents[1]),))
     if shards is None:
         return fit
     fit.add_note(shards.note(), "shards")

@@ -15,6 +15,7 @@ import pymc as pm
 import xarray as xr
 
 from ...models.data.table import Table
+from ...models.options import one_of, whole_number
 from ...models.spec import Spec
 from ..diagnostics.convergence import Convergence
 from ..diagnostics.loo import leave_one_out
@@ -22,11 +23,14 @@ from ..diagnostics.relevance import relevance
 from . import storage
 from .export import export
 from .notes import Note, remarks_on
-from .plain_data import decode, encode
+from .plain_data import decode, encode, subclasses
 from .predictive import Predictive, Seed
+from .tails import Yardstick, tail_probabilities
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDDataLOO
+
+_FEW = 5  # rows, too few to make each other usual
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -72,6 +76,7 @@ class Fit(Predictive):
 
     kind: ClassVar[str]
     overview: ClassVar[Callable[..., Any]]  # which the package supplies: figures build on fits
+    updater: ClassVar[Callable[..., Any]]  # likewise
 
     def __init__(self, idata: xr.DataTree) -> None:
         if idata.attrs.get("thali_fit") != self.kind:
@@ -187,6 +192,77 @@ class Fit(Predictive):
         blocks = (block for _, block in self._log_likelihood_blocks())
         return leave_one_out(blocks, len(self.table.values), self.table.counts, self._shares_many)
 
+    def tail_probability(
+        self,
+        rows: Any = None,
+        *,
+        few: int | None = None,
+        ties: str = "random",
+        random_seed: Seed = 0,
+    ) -> Any:
+        """Each row's chance that the model gives one as unusual, with the same cells missing.
+
+        It is uniform over new rows that the model describes, so 1% of them are under 0.01. A
+        fitted row is left out of the fit that judges it. A row with no values has 1.
+
+        Parameters
+        ----------
+        rows : array or frame, optional
+            By default the fitted rows. One with a fitted row's label and values is that row.
+        few : int, optional
+            A component or feature that holds no more rows than this does not make them usual. The
+            default is 5, or a tenth of the rows if that is less.
+        ties : "random" or "include"
+            Rows of discrete columns can be just as unusual as each other. Ordering them at random
+            keeps the result uniform. Counting them all gives equal rows equal, larger, results.
+        random_seed : int or Generator, optional
+            The probabilities are found by simulation.
+
+        Examples
+        --------
+        >>> import thali
+        >>> x = np.random.default_rng(0).normal([0] * 60 + [10] * 40)
+        >>> fit = thali.fit_mixture(x, draws=200, random_seed=0, progressbar=False)
+        >>> fit.tail_probability([0.5, 5.0]) < 0.01
+        array([False,  True])
+        """
+        random_ties = one_of("ties", ties, ["random", "include"]) == "random"
+        counts, new = self.table.counts, self._rows(rows)
+        if few is None:
+            few = min(_FEW, (len(self.table.values) if counts is None else counts.sum()) // 10)
+        yardstick = self._yardstick(whole_number("few", few, 0))
+        rng = np.random.default_rng(random_seed)
+        return new.per_row(tail_probabilities(yardstick, new, random_ties, rng), "tail_probability")
+
+    def update(self, rows: Any, **options: Any) -> Self:
+        """A new fit of the rows so far and these, with this fit's options and its numbering.
+
+        Its posterior is that of a first fit of all the rows. If the new ones are few and like the
+        old, the chains go on from this fit and need no search. Its summary tells of any cluster or
+        feature that is new or has gone.
+
+        Parameters
+        ----------
+        rows : array or frame
+            Only the new ones. A frame is matched by column name, and may bring new levels.
+        **options
+            Those of `fit_mixture` or `fit_features`, such as `random_seed`, `cores` and
+            `progressbar`, which a fit does not keep. `counts`, and any role that was given as an
+            array, are those of the new rows.
+
+        Examples
+        --------
+        >>> import thali
+        >>> rng, quiet = np.random.default_rng(0), {"random_seed": 0, "progressbar": False}
+        >>> fit = thali.fit_mixture(rng.normal([0] * 60 + [10] * 40), **quiet)
+        >>> fit.update(rng.normal([-20] * 90), **quiet).means.round() + 0
+        array([[  0.],
+               [ 10.],
+               [-20.]])
+        """
+        self._require_all_rows("update")
+        return Fit.updater(self, rows, options)
+
     def to_arviz(
         self,
         columns: Any = None,
@@ -236,6 +312,13 @@ class Fit(Predictive):
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
+    def _require_all_rows(self, method: str) -> None:
+        if any(note.kind == "shards" for note in self.notes):
+            raise NotImplementedError(
+                f"{method}() needs every row, and a fit of a Dask collection keeps only a sample. "
+                "Fit a table in memory."
+            )
+
     def _log_likelihood_blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Successive rows' positions and log-likelihood, few enough at a time to hold."""
         rows = np.arange(len(self.table.values))
@@ -281,6 +364,10 @@ class Fit(Predictive):
         """(chain, draw, row, column): `n` new rows from each `chosen` one of the scored draws."""
 
     @abstractmethod
+    def _yardstick(self, few: int) -> Yardstick:
+        """For `tail_probability`."""
+
+    @abstractmethod
     def _observed_variable(self) -> Any:
         """The variable of `model` that observes the table."""
 
@@ -303,7 +390,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     idata = storage.read(path)
     kind = idata.attrs.get("thali_fit")
-    classes: list[Any] = [cls for cls in Fit.__subclasses__() if vars(cls).get("kind", "") == kind]
+    classes: list[Any] = [cls for cls in subclasses(Fit) if vars(cls).get("kind", "") == kind]
     if not classes:
         raise ValueError(f"{path} holds an unknown kind of fit, {kind!r}. Upgrade thali.")
     try:

@@ -10,6 +10,7 @@ import xarray as xr
 from ...models.data.redundancy import Relation
 from ...models.data.table import Table
 from ...models.features import buffet
+from ...models.features.builder import design_of
 from ...models.features.links import Links, Measured, Ordered, measures
 from ...models.features.spec import FeatureSpec
 from ...models.spec import Learned
@@ -93,6 +94,11 @@ def make_groups(
             if spec.shared_noise
             else (by_measure, relation.of_noise(_by_column(spec, noise)))
         )
+    design, own_coords = design_of(table, spec.offset is not None), {}
+    if spec.regression:
+        coefficients = relation.of_effects(whole["coefficients"])
+        posterior["coefficients"] = (*_SAMPLE, "predictor", "measure"), coefficients
+        own_coords["predictor"] = list(design.names) or np.arange(coefficients.shape[2])
     if "link_shape" in whole:
         posterior["link_shape"] = (*_SAMPLE, "shape"), whole["link_shape"]
     if isinstance(spec.z.alpha, Learned) or _varies(alpha):
@@ -114,11 +120,13 @@ def make_groups(
         "presence": (("chain", "feature"), alignment.presence),
     }
     states = _states(spec, kept, z, thinned).assign_attrs(every=every)
+    if design:
+        states = states.assign_attrs(design=encode(design))
     if flexible:
         states = states.isel(state=slice(None, None, flexible.every // every))
         states = states.assign(flexible.states(states)).assign_attrs(every=flexible.every)
     axes = "source", "target", ("source", "target"), "target"
-    own_coords = {"feature": np.arange(real.sum()), "measure": measures(table, spec.links)[0]}
+    own_coords |= {"feature": np.arange(real.sum()), "measure": measures(table, spec.links)[0]}
     groups = {
         "posterior": xr.Dataset(posterior, coords | own_coords),
         "estimate": xr.Dataset(estimate, attrs={"one_unit": int(spec.shared_noise)}),
@@ -189,6 +197,9 @@ def _states(spec: FeatureSpec, kept: Draws, z: np.ndarray, thinned: FeatureAlign
     scalars = {name: (_STATE, kept.whole[name]) for name in ("a", "b", "new_rate", "left_out_rate")}
     if "link_shape" in kept.whole:
         states["link_shape"] = (*_STATE, "shape"), kept.whole["link_shape"]
+    if spec.regression or "row_terms" in kept.whole:
+        terms = kept.whole["row_terms" if "row_terms" in kept.whole else "coefficients"]
+        states["coefficients"] = (*_STATE, "term", "source"), terms
     attrs = {"rows": int(spec.z.rows), "links": encode(spec.links)}
     return xr.Dataset({**states, **scalars}, attrs=attrs)
 

@@ -23,6 +23,7 @@ _WHOLE = {
     "alpha": "alpha",
     "noise_sd": "the noise",
     "link_shape": "the scales of the ratings and counts",
+    "coefficients": "the coefficients",
 }
 
 
@@ -70,6 +71,8 @@ class Report:
             yield f"Factor {m} ({shares[m]:.0%}) is largest in {largest}."
         if self.flexible and (drawn := int(np.median(self.posterior["n_factors"]))) > len(shares):
             yield f"A typical draw has {_count(drawn, 'factor')}. Those not shown are faint."
+        if "coefficients" in self.posterior:
+            yield from self._predictors()
         held = int(np.median(self.posterior["n_features"]))
         if held > len(features):
             why = (
@@ -86,8 +89,20 @@ class Report:
         if self.verdict.converged and not self._whole.converged:
             yield (
                 "The chains agree on the features shown, and differ in the rest of the model, "
-                f"over which predictions average. {self._whole.message}"
+                "over which predictions average."
             )
+
+    def _predictors(self) -> Iterator[str]:
+        """Each one's coefficients that stand furthest from zero, in standard errors."""
+        stored = self.posterior["coefficients"][..., self.idata["relation/kept"].values]
+        means, sds = stored.values.mean(axis=(0, 1)), stored.values.std(axis=(0, 1))
+        for name, mean, sd in list(zip(stored["predictor"].values, means, sds, strict=True))[
+            :_NAMED_FACTORS
+        ]:
+            order = np.argsort(-np.abs(mean) / np.maximum(sd, 1e-300), kind="stable")[:_NAMED]
+            clear = [f"{self.names[d]}: {mean[d]:+.3g}" for d in order if abs(mean[d]) > 3 * sd[d]]
+            effect = f"is clearest in {', '.join(clear)}" if clear else "has no clear effect"
+            yield f"Predictor {name} {effect}."
 
     @cached_property
     def _lasting(self) -> np.ndarray:
@@ -127,6 +142,10 @@ class Report:
         lasting = np.flatnonzero(self._lasting)
         safe = [k for k in lasting if self._is_settled(k)]
         if self.flexible and safe and len(safe) == len(disputed):
+            if "coefficients" in self.posterior:
+                own = check_convergence({"the coefficients": self.posterior["coefficients"].values})
+                if not own.converged:
+                    return verdict._replace(converged=False, message=own.message)
             return verdict._replace(converged=True, message="No sign of trouble in the features.")
         message = verdict.message
         if disputed.any():

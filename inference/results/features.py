@@ -2,32 +2,34 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pymc as pm
+import xarray as xr
 
-from ...models.core import UnsupportedModelError
+from ...models.data.design import Design
 from ...models.data.redundancy import Relation
 from ...models.data.table import Table
 from ...models.features.builder import modelled_cells
 from ...models.features.links import Links, measures
-from ...models.spec import map_tensors, tensors
+from ...models.options import interval_levels
 from ..diagnostics.convergence import Convergence
-from ..draws import Draw
-from ..features.flexible.records import FlexibleRecord, scored_every
-from ..features.predict.predictor import Predictor
-from ..features.records import kept_every, record
-from ..steps.feature_patterns import feature_table, find_likelihood
+from ..features.predict.predictor import ModelledRows, Predictor
+from ..steps.feature_patterns import find_likelihood
 from ..steps.features import FeatureGibbs
-from ..steps.graph import parents
-from ..steps.values import by_draw
 from .base import Fit, Summary
 from .feature_effects import Effects, agreement
 from .feature_groups import make_groups, relation_of
+from .feature_reading import read_draws
 from .feature_report import Report
+from .feature_tails import FeatureYardstick
 from .plain_data import decode
+from .tails import Yardstick
+
+_COEFFICIENT_INTERVAL = 0.9
 
 
 class FeatureFit(Fit):
@@ -36,7 +38,8 @@ class FeatureFit(Fit):
     `idata.posterior` has `loadings`, `frequency` and `n_features`, and those of `offset`,
     `noise_sd` and `alpha` that were learned. A draw that lacks a feature has zeros for it, and a
     draw's `n_features` also counts the minor ones that the fit leaves out. If any draw is of the
-    flexible model, it has `intensity`, `n_factors` and `tails` too.
+    flexible model, it has `intensity`, `n_factors` and `tails` too; and with predictors, it has
+    `coefficients`.
 
     Examples
     --------
@@ -57,47 +60,17 @@ class FeatureFit(Fit):
         Parameters
         ----------
         model : pymc.Model
-            From `latent_features`, or the user's own with `Loadings` and no regression term.
+            From `latent_features`, or the user's own with `Loadings`. If the mean in a user's own
+            differs between rows, the fit can judge only those rows, as new ones have no mean.
         idata : DataTree
             Its posterior must include the feature matrix.
         keep_assignments : bool
             Whether to keep every draw of Z, aligned, as `idata.posterior["assignments"]`.
         """
-        if len(matrices := FeatureGibbs.targets(model)) != 1:
-            raise ValueError(
-                f"A FeatureFit needs one feature matrix, and the model has {len(matrices)}."
-            )
-        try:
-            spec, roles = FeatureGibbs.match(model, matrices[0])
-            if tensors(spec.mean) and not all(spec.mean.type.broadcastable[:-1]):
-                raise UnsupportedModelError("the mean differs between rows, so new ones have none")
-        except UnsupportedModelError as reason:
-            remedy = "Use thali.align_features on the draws instead."
-            raise UnsupportedModelError(f"No FeatureFit: {reason}. {remedy}") from None
-        if "sample_stats" not in idata.children or "loglik" not in idata["sample_stats"]:
-            raise ValueError("The draws have no `loglik` statistic. Let pm.sample choose the step.")
-        table = feature_table(model, matrices[0])
-        posterior = idata["posterior"]
-        loglik, others = idata["sample_stats"]["loglik"].values, parents(model, tensors(spec))
-        drawn = {role: by_draw(model, rv, posterior, loglik.shape) for role, rv in roles.items()}
-        given = {each: by_draw(model, each, posterior, loglik.shape) for each in tensors(spec)}
-        extra = {str(rv.name): posterior[rv.name].values for rv in others}
-        first = map_tensors(spec, lambda each: given[each][0, 0])
-        if drawn["z"].shape[2:] != (len(table.values), first.z.slots):
-            raise ValueError("The draws are of another model: their Z differs in size.")
-        every = 1 if keep_assignments else kept_every(loglik.shape[1], len(table.values))
-
-        scored = scored_every(first, loglik.shape[1], every)
-
-        def one(*at: int) -> Draw:
-            numbers = map_tensors(spec, lambda each: given[each][at]) if others else first
-            values = {role: each[at] for role, each in drawn.items()}
-            flexible = None, FlexibleRecord.of(numbers, values), at[1] % scored == 0
-            parts, whole = record(numbers, values, loglik[at], at[1] % every == 0, *flexible)
-            return parts, {**{name: each[at] for name, each in extra.items()}, **whole}
-
-        chains = [[one(c, i) for i in range(len(each))] for c, each in enumerate(loglik)]
-        groups, notes = make_groups(first, table, chains, every, keep_assignments, extra)
+        spec, table, chains, every, others, design = read_draws(model, idata, keep_assignments)
+        groups, notes = make_groups(spec, table, chains, every, keep_assignments, others)
+        if design is not None:
+            groups["row_means"] = xr.Dataset({"design": (("row", "term"), design)})
         return cls.from_groups(table, groups, notes, model)
 
     @property
@@ -159,6 +132,21 @@ class FeatureFit(Fit):
         """(rows, factors): the fitted rows' mean scores."""
         return self.table.per_row(self._factors[1].copy(), range(self.n_factors))
 
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """What one unit of each predictor adds to each column: its `mean`, and a 90% interval.
+
+        The columns are those of `loadings`. A level's coefficient is its difference from the first.
+        """
+        if "coefficients" not in self._posterior:
+            raise AttributeError("This fit has no coefficients, as it was given no predictors.")
+        stored, kept = self._posterior["coefficients"], self._relation.kept
+        draws = stored.values[..., kept].mT.reshape(-1, len(kept) * stored.sizes["predictor"])
+        lower, upper = np.quantile(draws, interval_levels(_COEFFICIENT_INTERVAL), axis=0)
+        levels = [self._measure_labels[d] for d in kept], stored["predictor"].values.tolist()
+        index = pd.MultiIndex.from_tuples(product(*levels), names=["column", "predictor"])
+        return pd.DataFrame({"mean": draws.mean(axis=0), "lower": lower, "upper": upper}, index)
+
     def summary(self) -> Summary:
         """The features, what else explains the table, and any fault in the chains."""
         found = super().summary()
@@ -168,7 +156,7 @@ class FeatureFit(Fit):
 
     @property
     def offset(self) -> np.ndarray:
-        """(columns,): the mean of a row that holds no feature."""
+        """(columns,): the mean of a row that holds no feature, at the predictors' means."""
         if "offset" not in self._posterior:
             return self._relation.of_rows(self._predictor.arrays["offset"].mean(axis=(0, 1)))
         # A draw that lacks a feature has it in its offset, at the feature's frequency.
@@ -199,7 +187,8 @@ class FeatureFit(Fit):
         """The rows without their noise: what `impute` would give for a copy of each cell."""
         new = self._rows(rows)
         means = self._row_means(new, np.arange(len(new.values)), np.ones(new.values.shape, bool))
-        return replace(new, verbatim={}).like(self._whole.of_rows(means))
+        whole = self._with_predictors(self._whole.of_rows(means), new.values)
+        return replace(new, verbatim={}).like(whole)
 
     @property
     def _posterior(self) -> Any:
@@ -225,6 +214,10 @@ class FeatureFit(Fit):
     @cached_property
     def _links(self) -> Links | None:
         return decode(self.idata["states"].attrs.get("links", "null"))
+
+    @cached_property
+    def _design(self) -> Design | None:
+        return decode(self.idata["states"].attrs.get("design", "null"))
 
     @cached_property
     def _measures(self) -> tuple[list[Any], np.ndarray]:
@@ -262,10 +255,13 @@ class FeatureFit(Fit):
         names = [str(self._measures[0][d]) for d in self._relation.kept]
         return Report(self.idata, self._effects, names, self._noise)
 
+    @property
+    def _measure_labels(self) -> tuple[Any, ...]:
+        columns, names = self.table.columns, tuple(self._measures[0])
+        return columns if len(names) == len(columns) else names
+
     def _by_measure(self, values: np.ndarray) -> Any:
-        table, names = self.table, tuple(self._measures[0])
-        columns = table.columns if len(names) == len(table.columns) else names
-        plain = replace(table, columns=columns, flat=False, schema=(), dtypes={})
+        plain = replace(self.table, columns=self._measure_labels, flat=False, schema=(), dtypes={})
         return plain.new_rows(values.copy())
 
     def _array(self, path: str) -> np.ndarray:
@@ -285,11 +281,28 @@ class FeatureFit(Fit):
         """The fitted rows' features are already in the posterior, and must not be counted twice."""
         return rows.values is self.table.values
 
-    def _modelled(self, values: np.ndarray) -> np.ndarray:
-        return modelled_cells(values, self._whole.kept, self._links)
+    def _modelled(self, values: np.ndarray, which: Any = slice(None)) -> ModelledRows:
+        """Some of these whole rows, as the predictor takes them."""
+        x = modelled_cells(values[which], self._whole.kept, self._links)
+        return ModelledRows(x, self._terms(values, which))
+
+    def _terms(self, values: np.ndarray, which: Any) -> np.ndarray | None:
+        if "row_means" not in self.idata.children:
+            return self._design.matrix(values[which]) if self._design else None
+        if values is not self.table.values:
+            raise ValueError(
+                "The model's mean differs between rows, so other rows than the fitted ones have "
+                "none. To predict them, give fit_features or latent_features the predictors."
+            )
+        return self._array("row_means/design")[which]
+
+    def _with_predictors(self, rows: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """Put those of the `given` rows in place."""
+        rows[:, self.table.playing()] = given[:, self.table.playing()]
+        return rows
 
     def _row_means(self, rows: Table, which: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        x, fitted = self._modelled(rows.values[which]), which if self._is_fitted(rows) else None
+        x, fitted = self._modelled(rows.values, which), which if self._is_fitted(rows) else None
         return self._predictor.mean(x, fitted, wanted[:, self._whole.kept])
 
     def _complete(self, given: np.ndarray, guess: np.ndarray) -> np.ndarray:
@@ -319,7 +332,15 @@ class FeatureFit(Fit):
         return self._predictor.log_density(self._modelled(values))
 
     def _simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        return self._whole.of_rows(self._predictor.simulate(n, rng))
+        """With predictors, each row has those of a fitted one."""
+        if "coefficients" not in self._predictor.arrays:
+            return self._whole.of_rows(self._predictor.simulate(n, rng))
+        values, like = self.table.values, rng.integers(len(self.table.values), size=n)
+        rows = self._whole.of_rows(self._predictor.simulate(n, rng, self._terms(values, like)))
+        return self._with_predictors(rows, values[like])
+
+    def _yardstick(self, few: int) -> Yardstick:
+        return FeatureYardstick(self.table, self._predictor, self._modelled, self._whole, few)
 
     @property
     def _scored_draws(self) -> np.ndarray:
@@ -332,10 +353,13 @@ class FeatureFit(Fit):
     ) -> np.ndarray:
         scored, rows = self._predictor.scored, self._predictor.rows
         result = np.empty((len(scored), len(chosen), n, len(columns)))
+        like = np.arange(n) % len(self.table.values)
+        design, given = self._terms(self.table.values, like), self.table.values[like]
         for chain, draw in np.ndindex(result.shape[:2]):
-            state = scored[chain][chosen[draw]]
+            state = scored[chain][chosen[draw]].at(design)
             values = self._predictor.record(state.simulate(n, rows, rng), state, rng)
-            result[chain, draw] = self._whole.of_rows(values)[:, columns]
+            whole = self._with_predictors(self._whole.of_rows(values), given)
+            result[chain, draw] = whole[:, columns]
         return result
 
     def _observed_variable(self) -> Any:
@@ -353,7 +377,8 @@ class FeatureFit(Fit):
     ) -> np.ndarray:
         given = rows.values[which]
         kept, fitted = given[:, self._whole.kept], which if self._is_fitted(rows) else None
-        draws = self._predictor.draws(self._modelled(given), fitted, np.isnan(kept), n, rng)
+        modelled = self._modelled(rows.values, which)
+        draws = self._predictor.draws(modelled, fitted, np.isnan(kept), n, rng)
         if not len(self._whole.derived):
             return draws
         parts = []
@@ -364,4 +389,4 @@ class FeatureFit(Fit):
         return np.concatenate(parts)
 
     def _log_likelihood(self, which: np.ndarray) -> np.ndarray:
-        return self._predictor.left_out(self._modelled(self.table.values[which]), which)
+        return self._predictor.left_out(self._modelled(self.table.values, which), which)

@@ -21,10 +21,10 @@ from ..draws import Draws, spaced
 from ..steps.mixture import only_mixture
 from . import mixture_groups as groups
 from . import mixture_profiles as described
-from .base import Fit, Summary
+from .base import Summary
+from .mixture_follow_up import MixtureFollowUp
 from .mixture_predictive import MixturePredictive
 from .mixture_reading import read_draws
-from .mixture_roles import RoleResults
 from .mixture_tree import Levels, cluster_sizes
 from .mixture_verdict import judge_clusters, judge_components
 from .plain_data import decode
@@ -36,7 +36,7 @@ _SUMMARISED_ROWS = 1000  # of each cluster
 _SUMMARISED_DRAWS = 24
 
 
-class MixtureFit(Fit, RoleResults):
+class MixtureFit(MixtureFollowUp):
     """The posterior of a mixture. `fit_mixture` and `from_draws` make one.
 
     A cluster is one or more components. Clusters are numbered from the largest down. A method that
@@ -330,7 +330,8 @@ class MixtureFit(Fit, RoleResults):
             return Levels.read(self._idata["tree"])
         links, rng = groups.stored_links(self._idata["components"]), np.random.default_rng(0)
         given = self.table, self.draws, self._densities, self._labels, links
-        return Levels.grow(*given, self._loss, rng)
+        levels = Levels.grow(*given, self._loss, rng)
+        return levels._replace(shown=np.arange(levels.most))
 
     def _partitions(self, table: Table, wanted: int) -> LabelDraws:
         """Draws of the labels, each by its own draw's clusters. They are the same at every call."""

@@ -41,6 +41,7 @@ class Levels(NamedTuple):
     labels: np.ndarray  # (row,): each one's piece
     links: np.ndarray  # (link,): the piece of each of the kept draws' links
     sizes: np.ndarray  # (piece,): its rows
+    shown: np.ndarray = np.zeros(0, int)  # (piece,): its cluster, at a level not numbered by size
 
     @classmethod
     def grow(
@@ -64,7 +65,8 @@ class Levels(NamedTuple):
     def read(cls, group: Any) -> Self:
         tree = ClusterTree(*(group[name].values for name in ClusterTree._fields))
         ties = (group[name].values for name in ("place", "row_piece", "link_piece", "piece_rows"))
-        return cls(tree, int(group.attrs["count"]), *ties)
+        shown = [group["shown"].values] if "shown" in group else []
+        return cls(tree, int(group.attrs["count"]), *ties, *shown)
 
     def as_group(self) -> xr.Dataset:
         variables = {name: (_DIMS[name], x) for name, x in self.tree._asdict().items()}
@@ -72,6 +74,8 @@ class Levels(NamedTuple):
         variables["row_piece"] = ("row",), self.labels.astype(np.int32)
         variables["link_piece"] = ("link",), self.links.astype(np.int32)
         variables["piece_rows"] = ("piece",), self.sizes
+        if len(self.shown):
+            variables["shown"] = ("piece",), self.shown
         return xr.Dataset(variables, attrs={"count": self.number})
 
     @property
@@ -81,6 +85,8 @@ class Levels(NamedTuple):
 
     def owners(self, count: int) -> np.ndarray:
         """Each piece's cluster where there are `count`, numbered from the largest down."""
+        if count == self.shown.max(initial=-1) + 1:
+            return self.shown
         return self.tree.level(count, self.sizes)
 
     def forks(self) -> list[Fork]:

@@ -22,7 +22,7 @@ _FEWEST_ROWS = 20  # a smaller cluster comes and goes, so its parameters have li
 
 def judge_components(idata: Any, sizes: np.ndarray, skipped: tuple[str, ...] = ()) -> Convergence:
     """The verdict on the partitions of the components, and on every aligned parameter."""
-    posterior, judged = idata["posterior"], np.count_nonzero(_large(sizes))
+    posterior, judged = idata["posterior"], _large(sizes)
     draws = {"the log-likelihood": idata["sample_stats"]["loglik"].values}
     for name in dict.fromkeys(["n_clusters", *map(str, posterior.data_vars)]):
         values = posterior[name].values
@@ -31,7 +31,7 @@ def judge_components(idata: Any, sizes: np.ndarray, skipped: tuple[str, ...] = (
         if posterior[name].dims[-1].endswith("_bis"):
             values = np.diagonal(values, axis1=-2, axis2=-1)
         if "cluster" in posterior[name].dims:
-            values = values[:, :, :judged]  # the largest come first
+            values = values[:, :, judged]
         if name.endswith("probabilities"):  # one that is all but certain need never change
             values = values[:, :, np.abs(np.median(values, axis=(0, 1)) - 0.5) < 0.499]
         draws[_SPOKEN.get(name, name)] = values

@@ -33,7 +33,7 @@ def encode(tree: Any, arrays: dict[str, np.ndarray] | None = None) -> str:
 
 def decode(text: str, arrays: Any = None) -> Any:
     """The reverse. Only classes that this program has already defined can be made."""
-    classes = {each.__name__: each for each in _subclasses(Part)}
+    classes = {each.__name__: each for each in subclasses(Part)}
 
     def known(name: str) -> type:
         if name not in classes:
@@ -62,7 +62,7 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _subclasses(base: Any) -> Iterator[type]:
+def subclasses(base: Any) -> Iterator[type]:
     for each in base.__subclasses__():
         yield each
-        yield from _subclasses(each)
+        yield from subclasses(each)

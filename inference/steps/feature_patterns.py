@@ -19,7 +19,7 @@ from ...models.features.flexible import Flexibility, FlexibleRV
 from ...models.features.laws import LAWS, FeatureMatrix
 from ...models.features.likelihood import LinearGaussianRV, LinkedGaussianRV, LoadingsRV, ScaleRV
 from ...models.features.priors import FeatureMatrixRV
-from ...models.features.spec import FeatureSpec, ScalePrior, Spread
+from ...models.features.spec import FeatureSpec, RegressionTerm, ScalePrior, Spread
 from ...models.spec import tensors
 from .graph import other_uses, parameters, parents, unwrap
 from .matcher import GraphMatcher
@@ -57,15 +57,42 @@ def linear_gaussian(matcher: GraphMatcher, z: Any) -> FeatureSpec:
         scales = parents(model, parameters(taken["factor_loadings"])[1:])
         matcher.declined.update(rv for rv in scales if rv not in taken.values())
     spread, offset, center, known = _spread(matcher, "loading_ratio", sd), None, 0.0, 0.0
+    regression = None
     for term in (each for each in terms if not _is_flexible(each)):
         whole_row = term.ndim == 1 and term.type.broadcastable <= x.type.broadcastable[1:]
         if whole_row and (found := matcher.take("offset", term, LoadingsRV)):
             center, offset = found[0], _spread(matcher, "offset_ratio", found[1])
+        elif not regression and (regression := _regression(matcher, term, x)):
+            continue
         else:
             known = known + term
     data = model.rvs_to_values[x]
     shared = not any(each.ndim for each in _plain_factors(sigma))
-    return FeatureSpec(data, links, matrix, noise, spread, offset, center, known, shared, flexible)
+    parts = noise, spread, offset, center, known, shared, flexible, regression
+    return FeatureSpec(data, links, matrix, *parts)
+
+
+def _regression(matcher: GraphMatcher, term: Any, x: Any) -> RegressionTerm | None:
+    """Take a term that is a matrix times `Loadings` about zero, one for each of x's columns."""
+    if not (factors := _factors(term)) or {each.ndim for each in factors} != {2}:
+        return None
+    design, coefficients = factors
+    if not (coefficients.owner and isinstance(coefficients.owner.op, LoadingsRV)):
+        return None
+    mean = parameters(coefficients)[0]
+    if parents(matcher.model, [mean]) or evaluate(mean).any():
+        return None
+    if any(a > b for a, b in zip(term.type.broadcastable, x.type.broadcastable, strict=True)):
+        return None
+    found = matcher.take("coefficients", coefficients, LoadingsRV)
+    return RegressionTerm(design, found[1]) if found else None
+
+
+def _factors(term: Any) -> list[Any]:
+    """The two sides of a product of matrices, or nothing if the term is not one."""
+    op = term.owner and term.owner.op
+    product = isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot)
+    return [*map(unwrap, term.owner.inputs)] if product else []
 
 
 def _flexible_parts(matcher: GraphMatcher, x: Any) -> Flexibility | None:
@@ -124,10 +151,9 @@ def find_likelihood(model: pm.Model, z: Any) -> tuple[Any, Any, list[Any]]:
             mu, sigma, *_ = parameters(x)
             terms = _operands(mu, scalar.Add)
             for term in terms:
-                op = term.owner and term.owner.op
-                if not isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
+                if not (factors := _factors(term)):
                     continue
-                left, loadings = map(unwrap, term.owner.inputs)
+                left, loadings = factors
                 by_column = all(all(s.type.broadcastable[:-1]) for s in _plain_factors(sigma))
                 plain = x.ndim == loadings.type.ndim == 2 and by_column
                 if left is z and plain and term.type.broadcastable <= x.type.broadcastable:

@@ -9,6 +9,7 @@ from pytensor.graph.basic import Variable
 from ...models.features.spec import FeatureSpec
 from ..features.chain import FeatureChain
 from ..features.draw import FeatureMoves
+from ..features.regression.chain import chain_for
 from .dispatch import register
 from .feature_base import FeatureStep
 from .feature_patterns import linear_gaussian
@@ -19,8 +20,9 @@ from .matcher import Match, match
 class FeatureGibbs(FeatureStep):
     """Gibbs sampling and exact column moves for X = mu + ZA + noise. `pm.sample` picks it itself.
 
-    It samples Z, the loadings, and those of the offset, α and the scales that have thali's own
-    priors and no other use in the model. Pass options as `pm.sample(thali={"features": {...}})`.
+    It samples Z, the loadings, and those of the offset, a regression's coefficients, α and the
+    scales that have thali's own priors and no other use in the model. Pass options as
+    `pm.sample(thali={"features": {...}})`.
 
     Parameters
     ----------
@@ -70,6 +72,6 @@ class FeatureGibbs(FeatureStep):
         return match(model, lambda matcher: linear_gaussian(matcher, target))
 
     def new_chain(self, spec: FeatureSpec) -> FeatureChain:
-        chain = FeatureChain(spec, *self._options)
+        chain = chain_for(spec)(spec, *self._options)
         chain.shares_model = bool(self.inputs.varying)
         return chain

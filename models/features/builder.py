@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ import pymc as pm
 import scipy
 from pytensor.graph.basic import Variable
 
+from ..data.design import Design
 from ..data.redundancy import fine_spread
+from ..data.roles import Roles
 from ..data.table import Table, read_table
 from ..memory import require_memory
 from ..options import one_of, whole_number
@@ -17,7 +20,7 @@ from ..spec import Gamma
 from .flexible import Flexibility
 from .laws import LAWS, FeatureMatrix, FeaturePrior
 from .links import Counted, Link, Links, Measured, Ordered
-from .spec import FeatureSpec, ScalePrior, Spread
+from .spec import FeatureSpec, RegressionTerm, ScalePrior, Spread
 
 DEFAULT_SLOTS = 32
 _PROBIT_NOISE = (
@@ -28,6 +31,8 @@ _BY_CHANCE = 1e-6  # that independent columns are taken for principal components
 _MOST_COMPONENTS = 1000  # past which the test would cost more than a draw's search
 _FAR = 10.0  # in spreads of a column
 _MOST_PROBIT_RATIO = 10.0  # at which nearly every flag is certain, so the data cannot bound it
+# A coefficient's prior standard deviation, in spreads of its column for one of its predictor.
+_COEFFICIENT_SD = 2.5
 
 
 def latent_features(
@@ -44,6 +49,7 @@ def latent_features(
     factors: bool | int = False,
     columns: Any = None,
     resolution: Any = None,
+    predictors: Any = None,
 ) -> pm.Model:
     """A PyMC model in which each row is an offset, plus the loadings of its features, plus noise.
 
@@ -78,13 +84,15 @@ def latent_features(
         default the kind comes from the dtype and the values.
     resolution : float, sequence or mapping, optional
         The step to which each column was rounded. 0 takes its values as exact.
+    predictors : name or list of names, optional
+        Columns of numbers or labels, with no gaps, that the others' means are regressed on.
 
     Returns
     -------
     pymc.Model
         With variables `z` (row, slot), `loadings` (slot, column), `offset`, and the learned ones
         of `alpha`, `noise_sd`, `loading_ratio`, `offset_ratio` and `link_shape`. `intensity` and
-        `factors` add those of the flexible model.
+        `factors` add those of the flexible model, and `predictors` add `coefficients`.
 
     Examples
     --------
@@ -93,9 +101,10 @@ def latent_features(
     ['z', 'noise_sd', 'loading_ratio', 'loadings', 'offset_ratio', 'offset']
     """
     require_kinds(columns)
-    given, table = table, read_table(table, None, columns, resolution)
+    roles = Roles(predictors=predictors)
+    given, table = table, read_table(table, None, columns, resolution, roles)
     if alike := for_shared_noise(table, noise, columns):
-        table = read_table(given, None, alike, resolution)
+        table = read_table(given, None, alike, resolution, roles)
     options = offset, noise, alpha, noise_sd, loading_sd, None, intensity, factors
     return feature_spec(table, prior, max_features, *options).build(table)
 
@@ -213,7 +222,20 @@ def feature_spec(
     spread, center = (multiple(), table.center[sources] * measured) if offset else (None, 0.0)
     z = FeatureMatrix(prior, mass, rows, slots)
     flexible = Flexibility.of(intensity, factors, (rows, width), isinstance(loading_sd, str))
-    return FeatureSpec(x, links, z, sigma, loadings, spread, center, 0.0, one_noise, flexible)
+    regression = None
+    if design := design_of(table, offset):
+        # A latent cell of a flag, a rating or a count has a spread of about 1.
+        units = np.hypot(table.unit, table.center * (not offset))[sources]
+        spreads = np.outer(np.reciprocal(design.units), np.where(measured, units, 1.0))
+        regression = RegressionTerm(design.matrix(table.values), _COEFFICIENT_SD * spreads)
+    parts = sigma, loadings, spread, center, 0.0, one_noise, flexible, regression
+    return FeatureSpec(x, links, z, *parts)
+
+
+def design_of(table: Table, offset: bool) -> Design:
+    """The table's predictors. They are taken about their means only if there is an offset."""
+    design = Design.of(table, "predictors")
+    return design if offset else replace(design, centers=(0.0,) * len(design))
 
 
 def modelled_cells(values: np.ndarray, kept: np.ndarray, links: Links | None) -> np.ndarray:

@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from ..core import UnknownSizeModel, as_floats
+from ..data.design import Design
 from ..data.table import Table
 from ..part import Part
 from ..spec import Spec, declare
@@ -40,12 +41,20 @@ class Spread(Part):
 
 
 @dataclass(frozen=True, eq=False)
+class RegressionTerm(Part):
+    """A term design @ coefficients. Those are normal about zero, with a `spread` (P, D)."""
+
+    design: Any
+    spread: Any
+
+
+@dataclass(frozen=True, eq=False)
 class FeatureSpec(Spec):
     """x ~ Normal(mean + offset + z @ loadings, noise), over the table's modelled columns.
 
     The loadings are normal about zero, and the offset, if there is one, about `center`. With
     `links` that is the law of the latent cells, and `x` is as they encode it. `flexible` is the
-    prior of what the model may have beyond that.
+    prior of what the model may have beyond that, and a `regression` adds to the mean.
     """
 
     x: Any
@@ -58,6 +67,7 @@ class FeatureSpec(Spec):
     mean: Any = 0.0
     shared_noise: bool = False
     flexible: Flexibility | None = None
+    regression: RegressionTerm | None = None
 
     @property
     def scales(self) -> dict[str, ScalePrior]:
@@ -102,6 +112,11 @@ class FeatureSpec(Spec):
             if self.offset and self.offset.scale:
                 spread = self.offset.scale.declare("offset_ratio", "") * sigma
                 mean = Loadings("offset", self.center, spread, dims="measure")
+            if self.regression:
+                model.add_coord("predictor", Design.of(table, "predictors").names)
+                dims = "predictor", "measure"
+                coefficients = Loadings("coefficients", sigma=self.regression.spread, dims=dims)
+                mean = mean + pt.dot(self.regression.design, coefficients)
             if self.flexible:
                 mean, sigma = mean + added, sigma * row_scale
             seen: dict[str, Any] = {"observed": pt.constant(self.x), "dims": ("row", "measure")}

@@ -15,12 +15,12 @@ class OnCluster(Fit):
     plain: type[Fit]
     collection: Any
 
-    def _lazily(self, method: str, rows: Any) -> Any:
+    def _lazily(self, method: str, rows: Any, **options: Any) -> Any:
         """A method of the plain fit, on the fitted collection, another one, or rows in memory."""
         rows = self.collection if rows is None else rows
         if not is_distributed(rows):
-            return getattr(self.plain, method)(self, rows)
-        return map_rows(partial(getattr(self.plain, method), self.local), rows)
+            return getattr(self.plain, method)(self, rows, **options)
+        return map_rows(partial(getattr(self.plain, method), self.local, **options), rows)
 
     @property
     def local(self) -> Any:
@@ -32,6 +32,9 @@ class OnCluster(Fit):
 
     def impute(self, rows: Any = None) -> Any:
         return self._lazily("impute", rows)
+
+    def tail_probability(self, rows: Any = None, **options: Any) -> Any:  # type: ignore[override]
+        return self._lazily("tail_probability", rows, **options)
 
     def plot(self, **options: Any) -> Any:
         return self.local.plot(**options)

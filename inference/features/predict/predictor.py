@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from ....models.features.likelihood import scale_quantile
 from ....models.features.links import Links
+from ...draws import spaced
 from ..flexible.rows import RowModel, uniforms
 from ..links.cells import CellIntervals
 from ..links.edges import Intervals
@@ -56,6 +57,8 @@ class KeptDraw(NamedTuple):
     intensity, factor_loadings : (slot,) and (factor, column)
     scores, row_weights : (slot + factor, row) and (row,)
         The fitted rows' strengths and then their factors' scores, and their weights.
+    coefficients : (term, column)
+        Of the regression term, if there is one. `at` adds that to the offset.
     """
 
     loadings: np.ndarray
@@ -77,6 +80,13 @@ class KeptDraw(NamedTuple):
     factor_loadings: Any = None
     scores: Any = None
     row_weights: Any = None
+    coefficients: Any = None
+
+    def at(self, design: np.ndarray | None) -> "KeptDraw":
+        """The draw for rows with these terms (row, term). Its offset is then (row, column)."""
+        if design is None:
+            return self
+        return self._replace(offset=self.offset + design @ self.coefficients)
 
     def means(self, scores: np.ndarray) -> np.ndarray:
         """(row, column), from (row, slot), or in a flexible draw from (row, slot + factor)."""
@@ -87,7 +97,7 @@ class KeptDraw(NamedTuple):
         """Some of the fitted rows' scores, and their cells' variances."""
         if self.tails:
             return self.scores[:, which].T, self.noise_sd**2 / self.row_weights[which, None]
-        return self.held(which), np.broadcast_to(self.noise_sd**2, (len(which), len(self.offset)))
+        return self.held(which), np.broadcast_to(self.noise_sd**2, (len(which), len(self.own_sd)))
 
     def held(self, which: np.ndarray) -> np.ndarray:
         """(row, slot): Z, for some of the fitted rows."""
@@ -108,6 +118,20 @@ class KeptDraw(NamedTuple):
 
         A row's result depends on its key and on `rng`, and not on the other rows.
         """
+        cells: Any = x.cells(self.link_shape) if isinstance(x, Intervals) else x
+        if self.offset.ndim == 1:
+            return self._integrate(cells, rows, keys, rng, which)
+        cells = cells._replace(origins=self.offset) if cells is not x else cells - self.offset
+        return self._replace(offset=0 * self.own_sd)._integrate(cells, rows, keys, rng, which)
+
+    def _integrate(
+        self,
+        cells: np.ndarray | CellIntervals,
+        rows: int,
+        keys: np.ndarray,
+        rng: np.random.Generator,
+        which: np.ndarray | None,
+    ) -> Integral:
         counts = self.counts
         order = by_effect(self.loadings, self.noise_sd, counts / (rows + 1))
         if which is None:
@@ -119,7 +143,6 @@ class KeptDraw(NamedTuple):
         with np.errstate(divide="ignore"):
             log_odds = np.log(np.where(others > 0, others + self.a, 0) / (rows - others + self.b))
         variances, log_weights = self._levels(rate, rng)
-        cells = x.cells(self.link_shape) if isinstance(x, Intervals) else x
         if self.tails:
             odds = np.where(held, log_odds[1], log_odds[0])
             added = variances - self.noise_sd**2
@@ -209,6 +232,13 @@ class KeptDraw(NamedTuple):
         return rng.normal(self.means(scores), sd)
 
 
+class ModelledRows(NamedTuple):
+    """Rows as a Spec's `x` holds them, and their terms of the regression, if there is one."""
+
+    x: np.ndarray
+    design: np.ndarray | None = None
+
+
 def _keys(x: np.ndarray) -> np.ndarray:
     """A hash of each row, so that equal rows get equal answers in any batch."""
     bits = np.where(np.isnan(x), np.inf, x + 0.0).view(np.int64)
@@ -217,7 +247,7 @@ def _keys(x: np.ndarray) -> np.ndarray:
 
 
 class Predictor:
-    """Averages over the kept draws. Rows come in as a Spec's `x`, and go out as modelled columns.
+    """Averages over the kept draws. Rows go out as modelled columns.
 
     New rows are each judged against the posterior as it stands: they do not update it.
     """
@@ -232,6 +262,18 @@ class Predictor:
         places = np.ndindex(self.arrays["a"].shape)
         names = [name for name in KeptDraw._fields if name in self.arrays]
         return [KeptDraw(**{name: self.arrays[name][at] for name in names}) for at in places]
+
+    def thinned(self, wanted: int) -> "Predictor":
+        """About so many of the draws, evenly spaced in every chain."""
+        length = self.arrays["a"].shape[1]
+        places = spaced(length, int(np.clip(wanted // self.chains, 1, length)))
+        return Predictor({k: x[:, places] for k, x in self.arrays.items()}, self.rows, self.links)
+
+    def common(self, few: int) -> "Predictor":
+        """Without the features that only a `few` rows hold, and with no new ones."""
+        counts, none = self.arrays["counts"], np.zeros(self.arrays["a"].shape)
+        changes = {"counts": counts * (counts > few), "new_rate": none, "left_out_rate": none}
+        return Predictor(self.arrays | changes, self.rows, self.links)
 
     def _some(self, most: int = 200) -> list[KeptDraw]:
         """Evenly spaced draws, fewer where the features are many and each draw is dear."""
@@ -256,52 +298,53 @@ class Predictor:
             return latent
         return self.links.decode(self.links.observe(latent, state.link_shape, rng, codes))
 
-    def _integrals(self, x: np.ndarray) -> Iterator[tuple[KeptDraw, Integral]]:
-        rng, keys = np.random.default_rng(0), _keys(x)
-        cells = self._cells(x)
-        return ((state, state.integrate(cells, self.rows, keys, rng)) for state in self._some())
+    def integrals(self, rows: ModelledRows) -> Iterator[tuple[KeptDraw, Integral]]:
+        """The rows as new ones, under each of the draws that predictions average."""
+        rng, keys, cells = np.random.default_rng(0), _keys(rows.x), self._cells(rows.x)
+        states = (state.at(rows.design) for state in self._some())
+        return ((state, state.integrate(cells, self.rows, keys, rng)) for state in states)
 
-    def log_density(self, x: np.ndarray) -> np.ndarray:
-        total = np.full(len(x), -np.inf)
-        for _, integral in self._integrals(x):
+    def log_density(self, rows: ModelledRows) -> np.ndarray:
+        total = np.full(len(rows.x), -np.inf)
+        for _, integral in self.integrals(rows):
             total = np.logaddexp(total, integral.log_density)
-        return total - np.log(len(self._some())) + self._log_factor(x)
+        return total - np.log(len(self._some())) + self._log_factor(rows.x)
 
-    def probabilities(self, x: np.ndarray) -> np.ndarray:
+    def probabilities(self, rows: ModelledRows) -> np.ndarray:
         """(row, feature), among the draws that have each feature."""
         size = self.arrays["slots"].shape[2]
-        total, draws = np.zeros((len(x), size)), np.zeros(size)
-        for state, integral in self._integrals(x):
+        total, draws = np.zeros((len(rows.x), size)), np.zeros(size)
+        for state, integral in self.integrals(rows):
             found = integral.probability[:, state.slots]
             total += np.where(state.flipped, 1 - found, found) * (state.slots >= 0)
             draws += state.slots >= 0
         return np.clip(total / np.maximum(draws, 1), 0, 1)
 
-    def mean(self, x: np.ndarray, which: np.ndarray | None, wanted: np.ndarray) -> np.ndarray:
+    def mean(self, rows: ModelledRows, which: np.ndarray | None, wanted: np.ndarray) -> np.ndarray:
         """The rows without their noise, in the `wanted` cells at least.
 
         `which` gives the positions of fitted rows.
         """
         if self.links:
-            return self._linked_mean(self.links, x, which, wanted)
-        total, draws = np.zeros(x.shape), 0
+            return self._linked_mean(self.links, rows, which, wanted)
+        total, draws = np.zeros(rows.x.shape), 0
         if which is None:
-            pairs = ((state, integral.scores) for state, integral in self._integrals(x))
+            pairs = ((state, integral.scores) for state, integral in self.integrals(rows))
         else:
             states = self.states[:: -(-len(self.states) // 400)]
-            pairs = ((state, state.fitted(which)[0]) for state in states)
+            pairs = ((state.at(rows.design), state.fitted(which)[0]) for state in states)
         for state, scores in pairs:
             total += state.means(scores)
             draws += 1
         return total / draws
 
     def _linked_mean(
-        self, links: Links, x: np.ndarray, which: np.ndarray | None, wanted: np.ndarray
+        self, links: Links, given: ModelledRows, which: np.ndarray | None, wanted: np.ndarray
     ) -> np.ndarray:
         """A link is not linear, so a new row's pattern is drawn, where it could be averaged."""
         states = self._some()
         if which is None:
-            drawn = ((each.pattern, each.variance) for _, each in self._integrals(x))
+            drawn = ((each.pattern, each.variance) for _, each in self.integrals(given))
         else:
             if "scores" in self.arrays:  # whose fitted rows cost little, and vary much
                 states = self.states[:: -(-len(self.states) // 200)]
@@ -311,7 +354,7 @@ class Predictor:
         nodes = ndtri((within[:, None] + np.arange(_NODES)) / _NODES)
         rows, totals = [*map(np.flatnonzero, wanted.T)], [0.0] * len(links.each)
         for state, (scores, variance), own_nodes in zip(states, drawn, nodes, strict=True):
-            mean = state.means(scores)
+            mean = state.at(given.design).means(scores)
             sd = np.sqrt(variance) if state.tails else np.broadcast_to(state.noise_sd, mean.shape)
             for j, (link, own, part) in enumerate(links):
                 cells = rows[j], own
@@ -323,17 +366,17 @@ class Predictor:
 
     def draws(
         self,
-        x: np.ndarray,
+        rows: ModelledRows,
         which: np.ndarray | None,
         gaps: np.ndarray,
         n: int,
         rng: np.random.Generator,
     ) -> np.ndarray:
         """(n, gaps): draws of the gaps in row-major order."""
-        states = self._some() if which is None else self.states
+        (x, design), states = rows, self._some() if which is None else self.states
         result, cells = np.empty((n, gaps.sum())), self._cells(x)
         chosen = rng.permutation(len(states))[:n]
-        for start, state in enumerate(states[i] for i in chosen):
+        for start, state in enumerate(states[i].at(design) for i in chosen):
             if which is None:
                 keys = rng.integers(2**62, size=len(x))
                 *_, scores, variance = state.integrate(cells, self.rows, keys, rng)
@@ -347,13 +390,17 @@ class Predictor:
                 share[:] = rng.standard_normal(share.shape) * np.sqrt(variance[gaps]) + mean[gaps]
         return result
 
-    def simulate(self, n: int, rng: np.random.Generator) -> np.ndarray:
+    def simulate(
+        self, n: int, rng: np.random.Generator, design: np.ndarray | None = None
+    ) -> np.ndarray:
+        """`n` rows, each from a draw of its own; with a `design`, one for each row of that."""
         sizes = rng.multinomial(n, np.full(len(self.states), 1 / len(self.states)))
-        pairs = zip(self.states, sizes, strict=True)
-        parts = [
-            self.record(state.simulate(m, self.rows, rng), state, rng) for state, m in pairs if m
-        ]
-        return rng.permutation(np.concatenate(parts))
+        order, parts = rng.permutation(n), []
+        for state, own in zip(self.states, np.split(order, sizes.cumsum()), strict=False):
+            if len(own):
+                here = state.at(None if design is None else design[own])
+                parts.append(self.record(here.simulate(len(own), self.rows, rng), state, rng))
+        return np.concatenate(parts)[np.argsort(order)]
 
     @property
     def stride(self) -> int:
@@ -368,13 +415,9 @@ class Predictor:
             self.states[c * length : (c + 1) * length : self.stride] for c in range(self.chains)
         ]
 
-    def left_out(self, x: np.ndarray, which: np.ndarray) -> np.ndarray:
+    def left_out(self, rows: ModelledRows, which: np.ndarray) -> np.ndarray:
         """(chain, draw, row): fitted rows' densities, given the other rows' features only."""
-        rng, keys = np.random.default_rng(0), _keys(x)
-        cells = self._cells(x)
-        return self._log_factor(x) + np.array(
-            [
-                [state.integrate(cells, self.rows, keys, rng, which)[0] for state in chain]
-                for chain in self.scored
-            ]
-        )
+        (x, design), rng = rows, np.random.default_rng(0)
+        given = self._cells(x), self.rows, _keys(x), rng, which
+        scores = [[state.at(design).integrate(*given)[0] for state in each] for each in self.scored]
+        return self._log_factor(x) + np.array(scores)

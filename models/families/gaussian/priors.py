@@ -8,6 +8,7 @@ import numpy as np
 from ...data.table import Table
 from ...gaussian import cholesky
 from ...options import one_of, positive
+from ...part import Part
 from ...spec import Gamma, LogNormal, hyperparameter
 from .covariance import Covariance
 from .factors import Wishart
@@ -23,7 +24,7 @@ _TAILS = LogNormal(np.log(14.0), 0.9, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ComponentPrior:
+class ComponentPrior(Part):
     """The prior on the components. Whatever is left as None is learned or set from the table.
 
     Covariances are inverse Wishart(ν, νS) about a typical covariance S, which is itself Wishart.

@@ -176,8 +176,12 @@ def test_features_do_not_absorb_a_regression_term():
     idata = sample(model, 50, 150)
     assert np.sum(idata.posterior["z"].values[0, -1].sum(axis=0) > 10) == 4
     np.testing.assert_allclose(idata.posterior["slope"].mean(["chain", "draw"]), slope, atol=0.15)
-    with pytest.raises(UnsupportedModelError, match="differs between rows"):
-        thali.FeatureFit.from_draws(model, idata)
+    fit = thali.FeatureFit.from_draws(model, idata)
+    means = truth.z @ truth.loadings + np.outer(covariate, slope)
+    assert np.std(fit.reconstruct() - means) < 0.15
+    assert fit.idata["row_means"].sizes["term"] == 1
+    with pytest.raises(ValueError, match="differs between rows"):
+        fit.transform(truth.x)
 
 
 @pytest.mark.parametrize("coupled", [False, True])
