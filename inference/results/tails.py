@@ -20,7 +20,8 @@ _ENOUGH = 10  # less likely ones, at which a small probability is known to about
 _GROWTH = 3  # of a case's simulations, while they are not enough
 _COMPARED = 1000  # fitted rows, beside new ones
 _BLOCK = 4_000_000  # numbers held at a time
-_TIE = 1e-7  # in nats: far above rounding error, and far below any real difference
+_TIE = 1e-9  # in nats: far above rounding error, and far below any real difference
+_TIES = 4 * _TIE  # spans all the scores of one row
 
 
 class Yardstick(ABC):
@@ -56,14 +57,15 @@ def tail_probabilities(
     """Fitted rows are judged by the common part alone, and each as if it had not been fitted."""
     scores, result = _score(yardstick, rows), np.ones(len(rows.values))
     places = _places_in(yardstick.table, rows)
-    fitted = np.flatnonzero(places >= 0)
+    fitted, owed = np.flatnonzero(places >= 0), np.zeros(len(places))
     for block in _blocks(fitted, _BLOCK // LEAVING_DRAWS):
-        scores[block] -= _optimism(yardstick, places[block], LEAVING_DRAWS)
+        owed[block] = np.maximum(_optimism(yardstick, places[block], LEAVING_DRAWS), 0)
     scores += _TIE * (rng.random(len(scores)) if random_ties else 2)
     seen = ~np.isnan(rows.values[:, yardstick.table.modelled]).all(axis=1)
     for common in (False, True):
         if len(which := np.flatnonzero(seen & ((places >= 0) == common))):
-            result[which] = _Comparison(yardstick, rows.take(which), common, rng).of(scores[which])
+            comparison = _Comparison(yardstick, rows.take(which), common, rng)
+            result[which] = comparison.of(scores[which], owed[which])
     return result
 
 
@@ -165,7 +167,8 @@ class _Comparison:
         shares = np.bincount(cases) / len(cases)
         self.first = np.clip(yardstick.affordable * shares, _FEWEST, self.most).astype(int)
 
-    def of(self, scores: np.ndarray) -> np.ndarray:
+    def of(self, scores: np.ndarray, owed: np.ndarray) -> np.ndarray:
+        """What a row `owed` to being fitted is taken off, but it still ties with its like."""
         result, groups = np.empty(len(scores)), self.first.cumsum() // _BLOCK
         for group in np.unique(groups):
             cases = np.flatnonzero(groups == group).tolist()
@@ -177,7 +180,10 @@ class _Comparison:
                 for case, more in self._simulate({case: len(made[case]) for case in waiting}):
                     which, start = waiting.pop(case), len(made[case])
                     made[case] = simulated = np.r_[made[case], more]
-                    result[which], sure = _estimate(scores[which], simulated, start)
+                    result[which], sure = _estimate(scores[which] - owed[which], simulated, start)
+                    if len(lowered := which[owed[which] > _TIES]):
+                        ends = np.sort(simulated).searchsorted(scores[lowered] - [[0], [_TIES]])
+                        result[lowered] += (ends[0] - ends[1]) / (len(simulated) + 1)
                     if not sure.all() and len(simulated) < min(most, self.most):
                         waiting[case] = which[~sure]
         return result

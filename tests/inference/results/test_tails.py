@@ -107,6 +107,10 @@ def test_the_sequential_estimate_is_uniform_where_its_stages_meet():
     assert stats.chisquare(np.histogram(p, edges)[0], np.diff(edges) * len(p)).pvalue > 0.001
 
 
+def test_a_fitted_row_that_is_left_out_still_ties_with_its_like():
+    assert_uniform(fitted("flags").tail_probability())
+
+
 def test_ties_may_be_counted_in_place_of_ordered():
     fit = fitted("flags")
     rows = pd.DataFrame(np.indices((2, 2, 2)).reshape(3, -1).T, index=np.arange(8) - 8)
