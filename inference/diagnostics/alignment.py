@@ -6,6 +6,7 @@ and costs a draw far less than a sweep of the table.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from ...models.families.gaussian.family import Gaussian
 from ...models.families.product import draw_rows
 from ..draws import Draws
 from ..mixture.predict import Densities
+from .clusters.known import Known
 from .partitions import by_size, chain_disagreement, estimate_partition, partition_distances
 
 _PROBES = 32  # a cluster; a whole number of blocks of rows
@@ -204,6 +206,9 @@ def draw_partitions(
 def estimate_labels(table: Table, drawn: LabelDraws, loss: Any, most: int | None) -> np.ndarray:
     """The point estimate for the table's rows; -1 for those whose count is zero."""
     copies = estimate_partition(drawn.labels, loss, counts=drawn.counts, max_clusters=most)
+    if table.playing("known") and most is None:
+        known: Any = Known.of(replace(table, values=table.values[drawn.rows]))
+        copies = known.parted(copies, drawn.labels.reshape(-1, len(copies)))
     labels = drawn.of_rows(copies, len(table.values))
     labels[drawn.rows] = by_size(labels[drawn.rows], drawn.counts)
     return labels

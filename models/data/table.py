@@ -421,6 +421,8 @@ def read_table(
     if not isinstance(data, Table):
         cells = read_cells(data)
         return table_of(cells, read_counts(counts, cells), columns, resolution, {}, roles)
+    if roles:
+        raise TypeError(f"{roles.given[0]} needs the table as a frame or an array.")
     return _checked(data if counts is None else replace(data, counts=read_counts(counts, data)))
 
 
@@ -441,8 +443,10 @@ def table_of(
             )
         cast = roles.cast(cells)
         kinds, steps = cast.kinds(asked), steps | dict.fromkeys(cast.errors, 0.0)
-        schema = cast.schema(decide(cast.cells, counts, kinds, steps, known), asked)
-        table = _encoded(cast.cells, schema, counts)
+        schema = decide(cast.cells, counts, kinds, steps, known)
+        if widened := dict.fromkeys(roles.widened(schema), "continuous"):
+            schema = decide(cast.cells, counts, widened | kinds, steps, known)
+        table = _encoded(cast.cells, cast.schema(schema, asked), counts)
         require_played(table, fitting=True)
     else:
         table = _encoded(cells, decide(cells, counts, asked, steps, known), counts)
