@@ -164,11 +164,11 @@ def update():
         print(f"{name}: {quick:.2f} s against {slow:.2f} s, {quick / slow:.2f}", flush=True)
 
 
-def _trial(rng, rows, columns):
-    """Three features, of which the first goes with the dose."""
+def _trial(rng, rows, columns, count=3):
+    """Features, of which the first goes with the dose."""
     dose, treated = rng.normal(5, 2, rows), rng.random(rows) < 0.5
-    z = rng.random((rows, 3)) < np.c_[special.expit(dose - 6), np.full((rows, 2), 0.3)]
-    slopes, loadings = rng.normal(0, 0.5, (2, columns)), rng.normal(0, 2.5, (3, columns))
+    z = rng.random((rows, count)) < np.c_[special.expit(dose - 6), np.full((rows, count - 1), 0.3)]
+    slopes, loadings = rng.normal(0, 0.5, (2, columns)), rng.normal(0, 2.5, (count, columns))
     x = rng.normal(np.c_[dose - 5, treated] @ slopes + z @ loadings)
     return pd.DataFrame(x).assign(dose=dose, treated=treated), slopes, loadings
 
@@ -202,9 +202,14 @@ def coefficients():
 
 def nuts():
     """The number of features given, against NUTS with each row's features summed out."""
-    for rows, columns in [(400, 12), (2000, 30)]:
-        table, slopes, loadings = _trial(np.random.default_rng(SEED), rows, columns)
-        options = {"prior": "beta-bernoulli", "max_features": 3, "alpha": 1.5, "loading_sd": 2.5}
+    for rows, columns, count in [(400, 12, 3), (2000, 30, 3), (1000, 20, 6), (1000, 30, 8)]:
+        table, slopes, loadings = _trial(np.random.default_rng(SEED), rows, columns, count)
+        options = {
+            "prior": "beta-bernoulli",
+            "max_features": count,
+            "alpha": 1.5,
+            "loading_sd": 2.5,
+        }
         model = thali.latent_features(
             table.assign(dose=table["dose"] - 5),
             predictors=["dose", "treated"],
@@ -212,9 +217,9 @@ def nuts():
             **options,
         )
         spec = thali.FeatureGibbs(model=model).chain.spec
-        patterns, noise = np.array([*itertools.product([0, 1], repeat=3)]), spec.noise.scale
+        patterns, noise = np.array([*itertools.product([0, 1], repeat=count)]), spec.noise.scale
         with pm.Model() as summed:
-            shares = pm.Beta("shares", 0.5, 1.0, shape=3)
+            shares = pm.Beta("shares", 1.5 / count, 1.0, shape=count)
             sd = thali.Scale("noise_sd", noise.lower, noise.upper, initval=np.ones(columns))
             a = pm.Normal("loadings", 0, 2.5, shape=loadings.shape, initval=loadings)
             b = pm.Normal("coefficients", 0, spec.regression.spread, initval=slopes)
@@ -233,7 +238,7 @@ def nuts():
             draws.append(np.concatenate([x.reshape(1, 1500, -1) for x in found], axis=2))
             sizes = array_stats.ess(np.moveaxis(draws[-1], 2, 0))
             rates.append(sizes.min() / (1500 * seconds))
-        print(f"{rows:,} x {columns}: {_apart(*draws)}")
+        print(f"{rows:,} x {columns}, {count} features: {_apart(*draws)}")
         print(f"  effective draws a second: {rates[0]:.0f} against {rates[1]:.1f}", end=", ")
         print(f"{rates[0] / rates[1]:.0f} times", flush=True)
 

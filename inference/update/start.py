@@ -10,9 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy
 import xarray as xr
-from scipy import special
-from scipy.optimize import linear_sum_assignment
 
 from ...models.data.table import Table
 from ..engines.start import ColdStart
@@ -67,7 +66,9 @@ class WarmStart(ColdStart, ABC):
             for x, table in zip((old, new), tables, strict=True)
         )
         share = total_rows(self.new) / sum(map(total_rows, tables))
-        return bool(np.all(special.bdtrc(held - 1, held + before, share) * len(held) > _ALARM))
+        return bool(
+            np.all(scipy.special.bdtrc(held - 1, held + before, share) * len(held) > _ALARM)
+        )
 
     def _note(self, earlier: np.ndarray, before: int) -> str:
         added, noun = total_rows(self.new), self.noun
@@ -106,7 +107,8 @@ def keep_numbers(likeness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     Numbers have no holes. So one that is freed goes to a new cluster, or else to the last.
     """
-    size, (old, new) = likeness.shape[1], linear_sum_assignment(likeness, maximize=True)
+    size = likeness.shape[1]
+    old, new = scipy.optimize.linear_sum_assignment(likeness, maximize=True)
     earlier, order, matched = np.full(size, -1), np.full(size, -1), likeness[old, new] > 0
     earlier[new[matched]] = old[matched]
     keeps = (earlier >= 0) & (earlier < size)

@@ -86,13 +86,14 @@ class Translation:
         self, x: np.ndarray, seen: np.ndarray | None, noise: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """A draw of δ, given the cells less WB. Those not `seen` are integrated out."""
-        left, pulled = x - self.terms.means, self.rest.T * self.terms.weights
+        terms, pulled = self.terms, self.rest.T * self.terms.weights
         if seen is None:
             precision = pulled @ self.rest
+            slope = pulled @ x - (pulled @ terms.scores.T) @ terms.loadings
         else:
-            precision, left = self._information(pulled, seen), left * seen
+            precision, slope = self._information(pulled, seen), pulled @ ((x - terms.means) * seen)
         precision = self.prior.precision + precision / noise[:, None, None] ** 2
-        return Quadratic(precision, self.prior.slope + (pulled @ left / noise**2).T).draw(rng).T
+        return Quadratic(precision, self.prior.slope + (slope / noise**2).T).draw(rng).T
 
     def given_intervals(
         self, judge: Callable[[np.ndarray], np.ndarray], sds: np.ndarray, rng: np.random.Generator

@@ -1,5 +1,6 @@
 """The moves of a regression term leave the PyMC model's joint distribution as it was."""
 
+import os
 from dataclasses import replace
 from functools import cache
 
@@ -17,7 +18,8 @@ from thali.models.features.laws import FeatureMatrix, FiniteBuffet
 from thali.models.features.links import Counted, Links, Measured, Ordered
 from thali.models.features.spec import FeatureSpec, RegressionTerm, ScalePrior, Spread
 
-TRIALS, ROWS, COLUMNS, SLOTS = 400, 5, 3, 3
+TRIALS = int(os.environ.get("THALI_TRIALS", 400))  # thousands make a slower and stricter check
+ROWS, COLUMNS, SLOTS = 5, 3, 3
 GAPS = np.zeros((ROWS, COLUMNS))
 GAPS[0, 0] = GAPS[1, :2] = np.nan
 DESIGN = np.array([[1.5, 1.0], [0.5, 1.0], [-1.0, 0.0], [0.2, 0.0], [2.0, -1.0]])
