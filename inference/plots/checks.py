@@ -53,7 +53,7 @@ def number(fit: Fit, *, empty: bool = False, ax: Axes | None = None) -> Axes:
             counts[numbers == estimate].sum() / counts.sum() + 0.06 * counts.max() / counts.sum()
         )
         ax.plot(estimate, height, "v", color=style.INK, label="point estimate")
-        style.legend(ax)
+        style.legend(ax, loc="upper left" if estimate > numbers.mean() else "upper right")
         numbers = np.r_[numbers, estimate]
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     ax.yaxis.set_major_formatter(lambda chance, _: f"{chance:g}" if chance < 1.001 else "")
@@ -111,7 +111,7 @@ def predictive_check(
     levels = interval_levels(prob)
     histogram, rng = Histogram.of(fit.table, position), np.random.default_rng(0)
     source: Any = fit
-    if isinstance(fit, MixtureFit):
+    if isinstance(fit, MixtureFit) and not fit.table.playing():
         source = fit.marginal([fit.table.columns[position]])
     rows, width = int(histogram.weights.sum()), len(source.table.columns)
     size = max(2000, min(50 * rows + 10_000, _SIMULATED_CELLS // width))

@@ -43,6 +43,19 @@ class Known(NamedTuple):
         result[groups >= 0] = np.unique(result[groups >= 0], return_inverse=True)[1]
         return np.where(groups >= 0, result, -1)
 
+    def parted(self, estimate: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Split each cluster that has several names, by the company that its rows keep."""
+        crossed, result = self.crossed(estimate[self.rows], estimate.max() + 1), estimate.copy()
+        for k in np.flatnonzero(np.count_nonzero(crossed, axis=1) > 1):
+            members, names = np.flatnonzero(estimate == k), np.flatnonzero(crossed[k])
+            votes = np.zeros((len(members), len(names)))
+            for labels in draws.astype(int):
+                votes += (
+                    self.crossed(labels[self.rows], labels.max() + 1)[:, names][labels[members]] > 0
+                )
+            result[members] = result.max() + 1 + votes.argmax(axis=1)
+        return np.unique(result, return_inverse=True)[1]
+
     def clusters(self, labels: np.ndarray) -> np.ndarray:
         """Each name's cluster, or -1 if it is the commonest name of several."""
         crossed = self.crossed(labels[self.rows], labels.max() + 1)
