@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy
-from threadpoolctl import threadpool_limits
 
 from ...models.families.product import tilt_of
 from ...models.families.shared import Shared
@@ -16,6 +15,7 @@ from ...models.mixture.spec import MixtureSpec, Weighting
 from ...models.spec import Gamma
 from ..chain import CapReachedError, SpecChain, largest
 from ..draws import FEWEST_DRAWS, Arrays, Draw
+from ..numerics.threads import one_blas_thread
 from .families.offsets import Offsets
 from .moves.weights import WeightModel
 from .rehearsals import rehearsals
@@ -165,8 +165,7 @@ class MixtureChain(SpecChain[MixtureSpec]):
         sampler, rng, stream, tuning = self.sampler, self.rng, self.stream, self.tuning
         if not self._labelled:
             if self.options.search and tuning and self.iteration == 0:
-                # Its products are small, and BLAS's threads would only fight the other chains'.
-                with threadpool_limits(1):
+                with one_blas_thread():
                     self.search()
             sampler.relabel(stream)
             self._labelled = True

@@ -10,6 +10,8 @@ needs only σ, V and the weights of the components that hold no row.
 
 import math
 from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln, logsumexp
@@ -50,6 +52,10 @@ class PartitionLaw(ABC):
             1 - self.discount
         )
         return self.log_v[len(sizes)] + clusters
+
+    def log_ratio(self, other: Any, sizes: np.ndarray) -> float:
+        """That less the same under another law of its class."""
+        return self.log_probability(sizes) - other.log_probability(sizes)
 
 
 class FiniteLaw(PartitionLaw):
@@ -95,10 +101,19 @@ class ProcessLaw(PartitionLaw):
     threshold = 0.1
 
     def __init__(self, rows: float, concentration: float, discount: float, most: int) -> None:
-        self.concentration, self.discount = concentration, discount
-        self.log_v = np.full(most + 1, math.lgamma(concentration + 1))
-        self.log_v -= math.lgamma(concentration + rows)
-        self.log_v[2:] += np.log(concentration + discount * np.arange(1, most)).cumsum()
+        self.concentration, self.discount, self._most = concentration, discount, most
+        self._log_first = math.lgamma(concentration + 1) - math.lgamma(concentration + rows)
+
+    @cached_property
+    def log_v(self) -> np.ndarray:  # type: ignore[override]
+        terms = np.log(self.concentration + self.discount * np.arange(1.0, self._most))
+        return np.concatenate([(self._log_first, 0.0), terms]).cumsum()
+
+    def log_ratio(self, other: Any, sizes: np.ndarray) -> float:
+        if self.discount or other.discount:
+            return super().log_ratio(other, sizes)
+        growth = math.log(self.concentration / other.concentration)
+        return self._log_first - other._log_first + (len(sizes) - 1) * growth
 
     def draw_empty(self, rng: np.random.Generator, clusters: int) -> np.ndarray:
         sigma, low = self.discount, self.threshold
@@ -106,9 +121,10 @@ class ProcessLaw(PartitionLaw):
         if sigma > 0:
             mass = sigma * rng.standard_gamma(mass / sigma + clusters)
         proposals = rng.poisson(mass * low ** (-1 - sigma) * math.exp(-low) / math.gamma(1 - sigma))
-        uniforms = rng.random((2, proposals))
-        weights = low - np.log1p(-uniforms[0])
-        return np.log(weights[uniforms[1] < (low / weights) ** (1 + sigma)])
+        # They are so few that NumPy's calls would cost more than this loop.
+        pairs = rng.standard_exponential((proposals, 2)).tolist()
+        kept = [a for a, bar in pairs if bar > (1 + sigma) * math.log1p(a / low)]
+        return np.array([math.log(low + excess) for excess in kept])
 
     def rest(self, clusters: int) -> float:
         return self.concentration + clusters * self.discount

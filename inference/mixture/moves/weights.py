@@ -38,7 +38,7 @@ class WeightModel:
             proposal = list(self.parameters)
             proposal[position] = proposal[position] * math.exp(step)
             law = self.prior.law(self.rows, self.slots, *proposal)
-            log_ratio = law.log_probability(sizes) - self.law.log_probability(sizes)
+            log_ratio = law.log_ratio(self.law, sizes)
             log_ratio += prior.log_density(proposal[position])
             log_ratio -= prior.log_density(self.parameters[position])
             if -rng.standard_exponential() < log_ratio:
