@@ -5,6 +5,7 @@
 
 import logging
 import time
+from itertools import product
 
 import numpy as np
 import pymc as pm
@@ -18,7 +19,7 @@ from .command import run_parts
 
 QUIET = {"cores": 1, "progressbar": False}
 ROLES = ["covariates", "groups", "predictors", "errors", "sample_weight", "known"]
-TABLES = 60
+TABLES, NUTS_ROWS = 60, (500, 5000)
 
 
 def intervals(role, fit, truth):
@@ -75,12 +76,12 @@ def reported(model, idata):
 def nuts():
     """Beside NUTS with the number given: differences in Monte Carlo errors, and least ESS/s."""
     logging.getLogger("pymc").setLevel(logging.ERROR)
-    for role in ROLES[:-1]:
-        table = getattr(role_tables, role)(np.random.default_rng(5))
+    for rows, role in product(NUTS_ROWS, ROLES[:-1]):
+        table = getattr(role_tables, role)(np.random.default_rng(5), rows)
         model = thali.gaussian_mixture(table.frame, len(table.truth), **table.roles)
-        ours, seconds = timed(model, 8000, 200, step=thali.MixtureGibbs(model=model))
+        ours, seconds = timed(model, 4000, 200, step=thali.MixtureGibbs(model=model))
         start = {rv.name: ours["posterior"][rv.name].values[0, -1] for rv in model.free_RVs}
-        theirs, their_seconds = timed(model, 600, 400, step=pm.NUTS(model=model), initvals=start)
+        theirs, their_seconds = timed(model, 300, 300, step=pm.NUTS(model=model), initvals=start)
         both = reported(model, ours), reported(model, theirs)
         errors = np.hypot(*(array_stats.mcse(x[:, None], method="mean") for x in both))
         worst = np.max(np.abs(both[0].mean(axis=1) - both[1].mean(axis=1)) / errors)
@@ -89,7 +90,7 @@ def nuts():
             [seconds, their_seconds]
         )
         print(
-            f"{role}: at most {worst:.1f} errors in {len(errors)} means; sd ratios",
+            f"{role}, {rows:,} rows: at most {worst:.1f} errors in {len(errors)} means; sd ratios",
             f"{spreads.min():.2f} to {spreads.max():.2f}; {rates[0]:.0f} against {rates[1]:.1f} a",
             f"second, {rates[0] / rates[1]:.0f}x",
             flush=True,

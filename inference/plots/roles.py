@@ -9,12 +9,14 @@ from matplotlib.axes import Axes
 from ...models.data.table import Table
 from ...models.options import interval_levels
 from ..results.mixture import MixtureFit
+from ..results.mixture_margins import typical_rows
 from . import style
 from .data import one_column, require, sample_rows
 
 _MOST_PANELS, _ACROSS = 9, 3
 _MOST_POINTS = 3000
-_GRID = 60
+_GRID = 30
+_AVERAGED = 400  # rows, and draws
 
 
 def effects(
@@ -22,8 +24,8 @@ def effects(
 ) -> np.ndarray:
     """Each cluster's probability against each covariate, with credible bands.
 
-    In each panel, the other covariates are at their means and the group is a new one. The groups
-    have a panel too.
+    A point is the mean over the fitted rows, if all had that value and kept their other ones. The
+    groups have a panel too.
 
     Parameters
     ----------
@@ -47,12 +49,17 @@ def effects(
     positions = _playing(table, columns, "covariates", "groups")
     axes = _panels(ax, len(positions), "Weights")
     for each, j in zip(axes, positions, strict=True):
-        grid = _grid(table, j)
-        rows = np.full((len(grid), len(table.columns)), np.nan)
-        rows[:, j] = grid
-        _draw_curves(each, table, j, grid, fit.weight_draws(rows), ends)
+        grid, rows, draws = (
+            _grid(table, j),
+            typical_rows(table, _AVERAGED, np.random.default_rng(0)),
+            [],
+        )
+        for value in grid:
+            rows[:, j] = value
+            draws.append(fit.weight_draws(rows, _AVERAGED).mean(axis=1))
+        _draw_curves(each, table, j, grid, np.stack(draws, axis=1), ends)
         each.set(ylim=(0, 1), ylabel="probability")
-    style.legend(axes[0], title="cluster", title_fontsize="small", ncols=-(-fit.n_clusters // 5))
+    _name_clusters(axes[:_ACROSS][-1])
     return axes
 
 
@@ -99,7 +106,7 @@ def regressions(
         each.scatter(*table.values[some][:, [j, response]].T, s=8, c=shades, alpha=0.4, linewidth=0)
         _draw_curves(each, table, j, grid, lines, ends)
         style.label(each.yaxis, style.column_name(table, response))
-    style.legend(axes[0], title="cluster", title_fontsize="small", ncols=-(-fit.n_clusters // 5))
+    _name_clusters(axes[:_ACROSS][-1])
     return axes
 
 
@@ -125,11 +132,17 @@ def _panels(ax: Any, count: int, title: str) -> np.ndarray:
     return axes
 
 
+def _name_clusters(ax: Axes) -> None:
+    style.legend(
+        ax, title="cluster", title_fontsize="small", loc="upper left", bbox_to_anchor=(1, 1)
+    )
+
+
 def _grid(table: Table, position: int) -> np.ndarray:
-    """A column's few values; or else its range, less the farthest rows."""
+    """A column's first levels, or its two values; or else its range, less the farthest rows."""
     x = table.values[:, position]
     if table.schema[position].levels or len(np.unique(x)) == 2:
-        return np.unique(x)
+        return np.unique(x)[:_GRID]
     low, high = np.quantile(x, [0.005, 0.995])
     return np.linspace(low, high, _GRID)
 
@@ -148,5 +161,6 @@ def _draw_curves(
         else:
             ax.fill_between(grid, lower[:, k], upper[:, k], color=shade, alpha=0.2, linewidth=0)
             ax.plot(grid, mean, color=shade, label=str(k))
+    ax.locator_params(axis="x", nbins=5)
     style.label(ax.xaxis, style.column_name(table, position))
     style.name_levels(ax.xaxis, table, position)

@@ -1,6 +1,6 @@
 """Draws of a mixture for some of its columns, and averaged over the roles of its rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,10 +25,6 @@ def row_weights(tilt: Any, draws: Draws, s: int, values: np.ndarray) -> np.ndarr
     first, last = draws.starts[s : s + 2]
     parts = {name: draws.parts[name][first:last] for name in ("weights", *tilt.parameters)}
     return tilted(parts["weights"], tilt, values, parts)
-
-
-def each_draws_weights(tilt: Any, draws: Draws, values: np.ndarray) -> Iterator[np.ndarray]:
-    return (row_weights(tilt, draws, s, values) for s in range(draws.sizes.size))
 
 
 def draw_components(
@@ -56,7 +52,9 @@ def with_shares(table: Table, families: Sequence[Family], draws: Draws) -> Draws
             * np.c_[members > -1, tilt.codes(table.values)[:, None] == range(len(tilt.levels))]
         )
     members = members / np.maximum(members.sum(axis=0), 1e-300)
-    shares = np.concatenate([x.T @ members for x in each_draws_weights(tilt, draws, table.values)])
+    shares = np.concatenate(
+        [row_weights(tilt, draws, s, table.values).T @ members for s in range(draws.sizes.size)]
+    )
     more = {"shares": shares[:, 0]} | ({"group_shares": shares[:, 1:]} if tilt.levels else {})
     return replace(draws, parts=draws.parts | more)
 

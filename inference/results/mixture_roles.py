@@ -16,10 +16,11 @@ from ...models.memory import require_memory
 from ...models.options import interval_levels, one_of
 from ..diagnostics.clusters.known import Known
 from .mixture_groups import stored_links
-from .mixture_margins import each_draws_weights
+from .mixture_margins import row_weights
 from .mixture_predictive import MixturePredictive
 
 _ENDS = interval_levels(0.9)
+_ROWS = 2048  # at a time, as each needs its weights in every draw
 _MOST_TOLD = 6  # effects or slopes in a summary
 
 
@@ -122,20 +123,23 @@ class RoleResults(MixturePredictive):
         new = rows if isinstance(rows, Table) else self.table.select(given).match(rows)
         values = np.full((len(new.values), len(self.table.columns)), np.nan)
         values[:, given] = new.values[:, given] if isinstance(rows, Table) else new.values
-        chances = self.weight_draws(values).mean(axis=0)
+        blocks = np.array_split(values, -(-len(values) // _ROWS))
+        chances = np.concatenate([self.weight_draws(each).mean(axis=0) for each in blocks])
         return new.per_row(chances, range(chances.shape[1]))
 
-    def weight_draws(self, values: np.ndarray) -> np.ndarray:
-        """(draw, row, cluster): the same under each kept draw, for rows coded as `table.values`."""
-        links, starts = stored_links(self._idata["components"]), self.draws.starts
-        shape = starts[-1], self._idata["posterior"].sizes["cluster"]
-        require_memory(16 * len(starts) * len(values) * shape[1], "The weights", "Pass fewer rows.")
-        summing = sparse.csr_array(
-            (links.shares, (links.components, links.clusters)), shape
-        ).toarray()
-        each = each_draws_weights(tilt_of(self.families), self.draws, values)
+    def weight_draws(self, values: np.ndarray, most: int | None = None) -> np.ndarray:
+        """(draw, row, cluster): the same in each kept draw, or in the `most` of them.
+
+        The rows are coded as `table.values` is.
+        """
+        links, draws = stored_links(self._idata["components"]), self.draws
+        chosen = draws.spread(most or draws.sizes.size).ravel()
+        shape = len(draws.parts["weights"]), self._idata["posterior"].sizes["cluster"]
+        require_memory(16 * len(chosen) * len(values) * shape[1], "The weights", "Pass fewer rows.")
+        summing = sparse.csr_array((links.shares, (links.components, links.clusters)), shape)
+        tilt, starts, dense = tilt_of(self.families), draws.starts, summing.toarray()
         sums = np.array(
-            [x @ summing[at : at + x.shape[1]] for at, x in zip(starts, each, strict=False)]
+            [row_weights(tilt, draws, s, values) @ dense[starts[s] : starts[s + 1]] for s in chosen]
         )
         return sums / sums.sum(axis=-1, keepdims=True)
 

@@ -124,6 +124,7 @@ def test_skewed_residuals_make_no_cluster_and_a_parallel_line_does(shift, cluste
     assert_near(fit.coefficients.xs("dose", level="predictor"), np.full(clusters, 2.0))
 
 
+@pytest.mark.slow
 def test_regressions_go_with_rounded_clipped_and_missing_cells():
     frame, roles, labels, truth = role_tables.predictors(np.random.default_rng(1), 400)
     response = (frame["response"] * 2).round().clip(upper=14).mask(frame.index % 20 == 0)
@@ -183,6 +184,7 @@ def test_equal_weights_change_nothing_and_zero_weights_drop_rows():
     assert fit.means.max() < 6
 
 
+@pytest.mark.slow
 def test_the_weighted_chain_is_near_the_pseudo_posterior():
     """One weight, of two known components that overlap, has a pseudo-posterior by quadrature."""
     rng = np.random.default_rng(0)

@@ -30,8 +30,8 @@ class OnCluster(Fit):
     def log_density(self, rows: Any = None) -> Any:
         return self._lazily("log_density", rows)
 
-    def impute(self, rows: Any = None) -> Any:
-        return self._lazily("impute", rows)
+    def impute(self, rows: Any = None, **options: Any) -> Any:
+        return self._lazily("impute", rows, **options)
 
     def tail_probability(self, rows: Any = None, **options: Any) -> Any:  # type: ignore[override]
         return self._lazily("tail_probability", rows, **options)

@@ -88,12 +88,14 @@ def check(*names, gaps=False, split_merges=6, **options):
     assert_invariant(joint_draws(model, gaps), advance, statistics(roles), TRIALS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("varies", [True, False])
 @pytest.mark.parametrize("names", [["covariates"], ["groups"], ["covariates", "groups"]])
 def test_weights_that_depend_on_the_row(names, varies):
     check(*names, varies=varies)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left", ["split_or_merge", "vary_empty", "draw_scale", None])
 def test_the_draws_of_a_tilt_with_each_other_move_alone(monkeypatch, left):
     idle = {
@@ -107,6 +109,7 @@ def test_the_draws_of_a_tilt_with_each_other_move_alone(monkeypatch, left):
     check("covariates", "groups")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("covariance", "conjugate", "gaps"),
     [
@@ -121,11 +124,13 @@ def test_means_and_covariances_that_depend_on_the_row(role, covariance, conjugat
     check(role, covariance=covariance, conjugate=conjugate, gaps=gaps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("covariance", ["full", "spherical"])
 def test_correlated_errors(covariance):
     check("correlated errors", covariance=covariance, gaps=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["predictors", "errors"])
 def test_without_split_merge_or_a_varying_number(role):
     check(role, split_merges=0, varies=False)
@@ -137,6 +142,11 @@ def test_roles_together(role):
     check(role, "covariates", "groups", gaps=True)
 
 
+@pytest.mark.parametrize("names", [["covariates", "groups"], ["predictors"], ["correlated errors"]])
+def test_each_kernel_with_all_its_moves(names):
+    check(*names, gaps=True)
+
+
 def test_the_check_fails_if_empty_components_have_another_prior(monkeypatch):
     vary = moves.vary_empty
     monkeypatch.setattr(moves, "vary_empty", lambda *a: vary(*a[:4], a[4] + np.arange(len(a[4]))))
@@ -144,6 +154,7 @@ def test_the_check_fails_if_empty_components_have_another_prior(monkeypatch):
         check("covariates")
 
 
+@pytest.mark.slow
 def test_the_check_fails_if_the_slopes_have_another_prior(monkeypatch):
     draw = slopes.draw_slopes
     monkeypatch.setattr(slopes, "draw_slopes", lambda *a: draw(*a[:4], 2 * a[4]))
@@ -151,6 +162,7 @@ def test_the_check_fails_if_the_slopes_have_another_prior(monkeypatch):
         check("predictors")
 
 
+@pytest.mark.slow
 def test_the_check_fails_if_the_true_values_are_not_drawn(monkeypatch):
     monkeypatch.setattr(errors, "draw_true_values", lambda *arguments: None)
     with pytest.raises(AssertionError, match="Monte Carlo error"):

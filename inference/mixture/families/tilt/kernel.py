@@ -15,6 +15,7 @@ from . import moves
 from .density import Terms, TiltDensity, new_terms
 from .evidence import SETTINGS, Patterns, TiltTally
 
+_MOST_WATCHED = 8  # covariates
 _NOTHING = np.zeros((0, 0))
 
 
@@ -156,7 +157,8 @@ class TiltBlock(Block[Tilt]):
     def watch(self) -> list[float]:
         """The effects' spread between components, as weighted by their rows."""
         counts = self.tally.membership.counts[: self.size]
-        effects = self.tally.parameters[: self.size, :-1][:, :8]
+        effects = self.tally.parameters[: self.size, :-1][:, :_MOST_WATCHED]
+        effects = effects - effects[counts.argmax()]
         spread = counts @ (effects - counts @ effects / counts.sum()) ** 2
         return [*spread, *[float(self.settings["concentration"])] * bool(self.family.levels)]
 
