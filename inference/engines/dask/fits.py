@@ -15,12 +15,12 @@ class OnCluster(Fit):
     plain: type[Fit]
     collection: Any
 
-    def _lazily(self, method: str, rows: Any) -> Any:
+    def _lazily(self, method: str, rows: Any, **options: Any) -> Any:
         """A method of the plain fit, on the fitted collection, another one, or rows in memory."""
         rows = self.collection if rows is None else rows
         if not is_distributed(rows):
-            return getattr(self.plain, method)(self, rows)
-        return map_rows(partial(getattr(self.plain, method), self.local), rows)
+            return getattr(self.plain, method)(self, rows, **options)
+        return map_rows(partial(getattr(self.plain, method), self.local, **options), rows)
 
     @property
     def local(self) -> Any:
@@ -30,8 +30,11 @@ class OnCluster(Fit):
     def log_density(self, rows: Any = None) -> Any:
         return self._lazily("log_density", rows)
 
-    def impute(self, rows: Any = None) -> Any:
-        return self._lazily("impute", rows)
+    def impute(self, rows: Any = None, **options: Any) -> Any:
+        return self._lazily("impute", rows, **options)
+
+    def tail_probability(self, rows: Any = None, **options: Any) -> Any:  # type: ignore[override]
+        return self._lazily("tail_probability", rows, **options)
 
     def plot(self, **options: Any) -> Any:
         return self.local.plot(**options)
