@@ -13,7 +13,7 @@ FOLDER = Path(__file__).parents[1] / "notebooks"
 
 # Something that each notebook's prose takes for granted about its output.
 FINDINGS = {
-    "01_penguins": r"found 6 groups among 344 penguins .* species of 34[0-4] birds",
+    "01_penguins": r"found 6 groups among 344 penguins .* species and sex of 33[0-3] of the 333",
     "02_patients": r"found 2 types of patient, though it gave probability 0\.[1-5] ",
     "03_questionnaire": r"found 4 classes.* by 0\.[78]\d \(90% interval 0\.\d+ to 0\.",
     "04_tissues": r"found (\d+) clusters among 189 samples, of which \1 held a single tissue",
