@@ -12,6 +12,7 @@ import pymc as pm
 import role_tables
 from arviz_stats.base import array_stats
 from role_tables import true_clusters
+from scipy.special import logsumexp, softmax
 
 import thali
 
@@ -97,6 +98,51 @@ def nuts():
         )
 
 
+def weighted_number():
+    """Survey weights: the chain's probabilities of 1 to 4 components, and importance sampling's."""
+    prior, size = np.array([0.4, 0.3, 0.2, 0.1]), 400_000
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x, weights = rng.normal(2.2 * (rng.random(60) < 0.35)), rng.lognormal(0, 0.7, 60)
+        scaled, evidence = weights * weights.sum() / (weights @ weights), []
+        for k in range(1, 5):
+            shares, means = rng.dirichlet(np.full(k, 4.0), size), rng.normal(0, 2, (size, k))
+            logs = sum(
+                w * np.log(np.vecdot(shares, np.exp(-((y - means) ** 2) / 2)))
+                for y, w in zip(x, scaled, strict=True)
+            )
+            evidence.append(logsumexp(logs))
+        with pm.Model() as model:
+            shares = thali.Weights("weights", thali.FiniteMixtures(prior), 4)
+            factors = thali.InverseWishartFactors("factors", 1e7, [1.0], shares, 1)
+            means = thali.IndependentMeans("means", [0.0], 2.0, shares)
+            thali.GaussianMixture(
+                "x", shares, means, factors, sample_weight=weights, observed=x[:, None]
+            )
+        numbers = timed(model, 8000, 200)[0]["sample_stats"]["n_components"].values.ravel()
+        found = np.bincount(numbers, minlength=5)[1:] / len(numbers)
+        print(found.round(2), softmax(evidence + np.log(prior)).round(2), flush=True)
+
+
+def scaling():
+    """CPU seconds of one chain of 200 draws, on 10,000 rows and on 100,000."""
+    for role in ROLES:
+        times = []
+        for rows in (200, 10_000, 100_000):
+            table, start = (
+                getattr(role_tables, role)(np.random.default_rng(0), rows),
+                time.process_time(),
+            )
+            fit = thali.fit_mixture(
+                table.frame, **table.roles, draws=200, chains=1, random_seed=0, **QUIET
+            )
+            times.append(time.process_time() - start)
+        print(
+            f"{role}: {times[1]:.1f} and {times[2]:.1f}; right: {fit.n_clusters == len(table.truth)}",
+            flush=True,
+        )
+
+
 def deconvolution():
     """10,000 rows with errors: a default fit, and one EM fit that is told the number."""
     import pygmmis
@@ -126,4 +172,4 @@ def _with_errors(table):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, recovery, nuts, deconvolution)
+    run_parts(__doc__, recovery, nuts, weighted_number, scaling, deconvolution)
