@@ -137,10 +137,8 @@ def scaling():
                 table.frame, **table.roles, draws=200, chains=1, random_seed=0, **QUIET
             )
             times.append(time.process_time() - start)
-        print(
-            f"{role}: {times[1]:.1f} and {times[2]:.1f}; right: {fit.n_clusters == len(table.truth)}",
-            flush=True,
-        )
+        found = fit.n_clusters, len(table.truth)
+        print(f"{role}: {times[1]:.1f} and {times[2]:.1f}; clusters {found}", flush=True)
 
 
 def deconvolution():

@@ -13,9 +13,9 @@ from ..results.mixture_margins import typical_rows
 from . import style
 from .data import one_column, require, sample_rows
 
-_MOST_PANELS, _ACROSS = 9, 3
-_MOST_POINTS = 3000
-_GRID = 30
+_MOST_PANELS, _ACROSS = 9, 3  # as many as a page can hold
+_MOST_POINTS = 3000  # more would only hide the lines
+_GRID = 30  # points on a curve
 _AVERAGED = 400  # rows, and draws
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from ...models.data.table import Table
+from ...models.data.wording import counted
 from ...models.families.base import Family, Pooled
 from ...models.memory import require_memory
 from ...models.options import interval_levels, whole_number, yes_or_no
@@ -21,6 +22,7 @@ from ..draws import Draws, spaced
 from ..steps.mixture import only_mixture
 from . import mixture_groups as groups
 from . import mixture_profiles as described
+from . import mixture_summary
 from .base import Summary
 from .mixture_follow_up import MixtureFollowUp
 from .mixture_predictive import MixturePredictive
@@ -32,8 +34,6 @@ from .predictive import Seed
 
 _MOST_LABELS = 100_000_000  # in all the draws of a partition
 _PROFILED_CELLS = 200_000_000  # likewise for profiles
-_SUMMARISED_ROWS = 1000  # of each cluster
-_SUMMARISED_DRAWS = 24
 
 
 class MixtureFit(MixtureFollowUp):
@@ -202,7 +202,7 @@ class MixtureFit(MixtureFollowUp):
             return self
         if n > (levels := self.levels).most:
             raise ValueError(
-                f"n is {n}, and the tree ends at {_counted(levels.most, 'cluster')}, which the "
+                f"n is {n}, and the tree ends at {counted(levels.most, 'cluster')}, which the "
                 f"components part no further. To impose more, fit again with components={n}."
             )
         idata = self._idata.copy()
@@ -393,55 +393,11 @@ class MixtureFit(MixtureFollowUp):
         return judge_components(self._idata, self._sizes)
 
     def _headline(self) -> str:
-        rows, columns = len(self.table.values), self.table.width
-        rows = rows if self.table.counts is None else int(self.table.counts.sum())
-        found = (
-            f"{_counted(self.n_clusters, 'cluster')} in {_counted(rows, 'row')} of "
-            f"{_counted(columns, 'column')}."
-        )
-        if self._idata["point_estimate"].attrs["classified"]:
-            unused = np.count_nonzero(self._sizes == 0)
-            rest = f", and no row is most likely in {unused} of them" if unused else ""
-            return f"{found} The number was given{rest}."
-        likely = self.n_clusters_posterior.nlargest(4)
-        chances = ", ".join(f"{k} ({p:.0%})" for k, p in likely[likely >= 0.005].items())
-        if self._merged and self.n_clusters != self.levels.number:
-            return f"{found} They are a cut of the tree, whose own level has {self.levels.number}."
-        if self._merged or likely.index[0] == self.n_clusters:
-            return f"{found} Posterior of the number: {chances}."
-        if likely.index[0] < self.n_clusters:
-            return f"{found} Draws often join some of them, and hold {chances} components."
-        return (
-            f"{found} Draws hold {chances} components, but the extra ones overlap others too much, "
-            "or hold too few rows, to be clusters."
-        )
+        return mixture_summary.headline(self)
 
     @cached_property
     def _lines(self) -> tuple[str, ...]:
-        """Each of the largest clusters in words."""
-        table, count = self.table, len(self.weights)
-        if count == 1:
-            return ()
-        each = [np.flatnonzero(self._labels == k) for k in range(count)]
-        each = [x[:: len(x) // _SUMMARISED_ROWS + 1] for x in each]
-        rows, links = np.concatenate(each), groups.stored_links(self._idata["components"])
-        labels, some = self._labels[rows], self.draws.spread(_SUMMARISED_DRAWS).ravel()
-        chances = groups.probabilities(self._densities, links, table.values[rows], some)
-        own = chances[np.arange(len(rows)), labels]
-        return described.lines(table, rows, labels, own, self._sizes)
+        return mixture_summary.lines(self)
 
     def _summary_table(self) -> pd.DataFrame:
-        weights = self._idata["posterior"]["weights"].values
-        sizes = {"rows": self._sizes, "weight": self.weights, "weight sd": weights.std(axis=(0, 1))}
-        means, names = self.means, self.table.names
-        shown: dict[int, Any] = {j: (f"mean {names[j]}", means[:, j]) for j in self.table.described}
-        for family in self.families:
-            labels = family.labels(self._idata["posterior"])
-            shown |= {j: (f"usual {names[j]}", each) for j, each in labels.items() if j in shown}
-        if self.table.playing("known"):
-            sizes = {"name": self.names.fillna("(new)").to_numpy(), **sizes}
-        return pd.DataFrame(sizes | dict(shown.values())).rename_axis("cluster")
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+        return mixture_summary.table_of(self)

@@ -21,3 +21,7 @@ def row_label(index: pd.Index | None, position: int) -> Hashable:
 def number(value: float) -> str:
     """A number with the digits that single precision can vouch for."""
     return f"{value + 0.0:.7g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -212,3 +212,11 @@ def test_any_options_give_possible_answers(rows, missing, unit, options):
     for each in (found.impute(), found.impute(far), *found.impute_draws(n=1), found.simulate(99)):
         assert not each.isna().any(axis=None)
         assert each["reading"].max() <= 8.5 * unit
+
+
+def test_the_summary_shows_no_mean_beyond_a_columns_limit():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"debt": rng.normal(-3, 10, 300).clip(0), "age": rng.normal(size=300)})
+    fit = thali.fit_mixture(frame, 1, draws=100, chains=1, random_seed=0, progressbar=False)
+    assert fit.means[0, 0] < 0
+    assert fit.summary().table["mean debt"][0] == pytest.approx(frame["debt"].mean())
