@@ -54,10 +54,15 @@ def recovery():
 
 def timed(model, draws, tune, **options):
     """One chain's draws, and its CPU seconds after warm-up."""
+    logging.getLogger("pymc").setLevel(logging.ERROR)
     times = []
     idata = pm.sample(
-        *(draws,),
-        **{"tune": tune, "chains": 1, "random_seed": 0, "model": model, **QUIET, **options},
+        draws,
+        tune=tune,
+        chains=1,
+        random_seed=0,
+        model=model,
+        **QUIET | options,
         compute_convergence_checks=False,
         callback=lambda trace, draw: times.append(time.process_time()),
     )
@@ -76,10 +81,11 @@ def reported(model, idata):
 
 def nuts():
     """Beside NUTS with the number given: differences in Monte Carlo errors, and least ESS/s."""
-    logging.getLogger("pymc").setLevel(logging.ERROR)
     for rows, role in product(NUTS_ROWS, ROLES[:-1]):
         table = getattr(role_tables, role)(np.random.default_rng(5), rows)
-        model = thali.gaussian_mixture(table.frame, len(table.truth), **table.roles)
+        # With full covariances NUTS would need a factorisation for each row, and be far slower.
+        options = table.roles | ({"covariance": "diagonal"} if role == "errors" else {})
+        model = thali.gaussian_mixture(table.frame, len(table.truth), **options)
         ours, seconds = timed(model, 4000, 200, step=thali.MixtureGibbs(model=model))
         start = {rv.name: ours["posterior"][rv.name].values[0, -1] for rv in model.free_RVs}
         theirs, their_seconds = timed(model, 300, 300, step=pm.NUTS(model=model), initvals=start)
