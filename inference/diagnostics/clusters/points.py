@@ -133,7 +133,10 @@ def _believed_counts(table: Table) -> np.ndarray:
         unmeasured &= np.isnan(x) | np.isin(x, piles)
     bits = np.ascontiguousarray(np.nan_to_num(values + 0.0, nan=np.pi)).view(np.uint64)
     odd = np.random.default_rng(0).integers(2**63, size=bits.shape[1], dtype=np.uint64) * 2 + 1
-    _, first, same = np.unique((bits ^ (bits >> 29)) @ odd, return_index=True, return_inverse=True)
+    hashes = (bits ^ (bits >> 29)) @ odd
+    if table.counts is None and np.diff(np.sort(hashes)).all():
+        return counts
+    _, first, same = np.unique(hashes, return_index=True, return_inverse=True)
     repeats, believed = np.bincount(same, counts).astype(int), np.zeros_like(counts)
     most = 3 * np.quantile(repeats[repeats > 0], 0.9, method="higher") if all(steps) else 1
     believed[first] = np.where(unmeasured[first], repeats, np.minimum(repeats, most))
