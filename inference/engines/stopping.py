@@ -18,9 +18,9 @@ _FIRST_DRAWS, _FIRST_IN_ALL = 150, 600
 _LEAST_GROWTH, _MOST_GROWTH = 1.25, 3.0  # of a chain in one leg
 _MARGIN = 1.15  # on the length that seems to be needed, so that one more leg is usually the last
 _ROUND = 50  # lengths are multiples of this
-# Chains of this length that would have fewer effective draws even at the limit are in modes of
-# their own. More draws would not change that, and the verdict tells of it.
-_LONG_ENOUGH_TO_TELL, _HOPELESS = 450, 80
+# Chains this long, which together have one effective draw for so many of their length, are in modes
+# of their own. More draws would not change that, and the verdict tells of it.
+_LONG_ENOUGH_TO_TELL, _HOPELESS = 450, 50
 
 # Warm-up where draws are dear, and where they are cheap enough to learn their schedule from.
 _FIRST_TUNE_DEAR, _FIRST_TUNE = 25, 100
@@ -60,7 +60,7 @@ def next_leg(last: Leg, watched: np.ndarray, sampling: Sampling) -> Leg | None:
     effective, worst = _precision(watched[..., tune:])
     if effective >= EFFECTIVE_DRAWS and worst < R_HAT:
         return None
-    if draws >= _LONG_ENOUGH_TO_TELL and effective * sampling.most_draws / draws < _HOPELESS:
+    if draws >= _LONG_ENOUGH_TO_TELL and effective * _HOPELESS < draws:
         return None
     growth = np.clip(_MARGIN * EFFECTIVE_DRAWS / effective, _LEAST_GROWTH, _MOST_GROWTH)
     draws = min(_rounded(growth * draws), sampling.most_draws)

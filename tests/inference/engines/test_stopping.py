@@ -63,7 +63,7 @@ def test_chains_stop_soon_after_they_are_precise(correlation, chains):
 
 def test_slow_chains_go_on_to_the_limit_and_those_in_other_modes_do_not():
     assert sample(Autoregression(0.97))[0].shape == (4, 4000)
-    assert sample(Autoregression(0.97), dear=True)[0].shape[1] <= 1000
+    assert sample(Autoregression(0.97), dear=True)[0].shape[1] == 1000
     assert sample(Autoregression(0.0, apart=10))[0].shape[1] < 1500
 
 
