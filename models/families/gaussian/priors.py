@@ -36,7 +36,7 @@ class ComponentPrior(Part):
     ----------
     conjugate : bool
         Whether a mean's prior covariance is its component's over `mean_precision`, or else
-        diag(`mean_sd`²). Giving `mean_sd` makes it false.
+        diagonal, with the squares of `mean_sd`. Giving `mean_sd` makes it false.
     mean_center : float or (D,)
         The centre of the means' prior. By default, the columns' medians.
     mean_precision : float
