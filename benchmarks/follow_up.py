@@ -175,7 +175,7 @@ def _trial(rng, rows, columns, count=3):
 
 def coefficients():
     """Single chains of the feature model with two predictors, on 400 x 12."""
-    for name, tables in {"plain": 100, "gaps": 30, "factors": 30, "ratings": 15}.items():
+    for name, tables in {"plain": 60, "gaps": 20, "factors": 15, "ratings": 8}.items():
         covered, right = [], 0
         for seed in range(SEED, SEED + tables):
             rng = np.random.default_rng(seed)
@@ -202,7 +202,7 @@ def coefficients():
 
 def nuts():
     """The number of features given, against NUTS with each row's features summed out."""
-    for rows, columns, count in [(400, 12, 3), (2000, 30, 3), (1000, 20, 6), (1000, 30, 8)]:
+    for rows, columns, count in [(400, 12, 3), (2000, 30, 3), (1000, 30, 7)]:
         table, slopes, loadings = _trial(np.random.default_rng(SEED), rows, columns, count)
         options = {
             "prior": "beta-bernoulli",

@@ -19,6 +19,7 @@ from .tails import SCORING_DRAWS, Yardstick
 
 _RELATED_CELLS = 500_000_000  # in all the replicates of `relate`
 _REPLICATES_A_DRAW = 5
+_MANY_ENTRIES = 200  # in a component, from which a row is scored by fewer draws
 
 
 class MixtureFollowUp(Fit, RoleResults):
@@ -112,12 +113,14 @@ class _MixtureYardstick(Yardstick):
         self.common, left[kept] = self.whole.parts(kept, shares), weights[kept] * shares
         trimmed = replace(draws, parts=draws.parts | {"weights": left})
         self.trimmed = MixturePredictive(fit.table, fit.families, trimmed)
-        self.scorer = self.common.take(draws.spread(SCORING_DRAWS).ravel())
+        entries = sum(each.entries for each in fit.families)
+        wanted = SCORING_DRAWS if entries < _MANY_ENTRIES else SCORING_DRAWS // 3
+        self.scorer = self.common.take(draws.spread(wanted).ravel())
         # Of a row under a draw: about a nanosecond for each number that describes the draw.
         gaps = 1 + 3 * np.isnan(self.table.values).any()
-        size = gaps * (30 + sum(each.entries for each in fit.families)) * draws.sizes.mean()
+        size = gaps * (30 + entries) * draws.sizes.mean()
         slow = len(self.table.values) * self.whole.affordable(self.table.values, 1, 1.0)
-        self.affordable = int(min(1e9 / size, slow) / SCORING_DRAWS)
+        self.affordable = int(min(1e9 / size, slow) / self.scorer.length)
 
     def score(self, rows: Table) -> np.ndarray:
         return self.scorer.log_density(rows.values)

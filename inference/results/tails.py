@@ -18,6 +18,7 @@ LEAVING_DRAWS = 400  # that are reweighted to leave a row out
 _FEWEST, _MOST = 100, 50_000  # simulated rows of a case
 _ENOUGH = 10  # less likely ones, at which a small probability is known to about a third
 _GROWTH = 3  # of a case's simulations, while they are not enough
+_MANY_ALIKE = 15  # fitted rows
 _COMPARED = 1000  # fitted rows, beside new ones
 _BLOCK = 4_000_000  # numbers held at a time
 _TIE = 1e-9  # in nats: far above rounding error, and far below any real difference
@@ -60,6 +61,10 @@ def tail_probabilities(
     fitted, owed = np.flatnonzero(places >= 0), np.zeros(len(places))
     for block in _blocks(fitted, _BLOCK // LEAVING_DRAWS):
         owed[block] = np.maximum(_optimism(yardstick, places[block], LEAVING_DRAWS), 0)
+    # One of many equal rows sways nothing, and would only change places with nearly equal ones.
+    alike = np.unique(np.round(scores[fitted] / _TIES), return_inverse=True)[1]
+    counts = None if yardstick.table.counts is None else yardstick.table.counts[places[fitted]]
+    owed[fitted] *= np.bincount(alike, counts)[alike] <= _MANY_ALIKE
     scores += _TIE * (rng.random(len(scores)) if random_ties else 2)
     seen = ~np.isnan(rows.values[:, yardstick.table.modelled]).all(axis=1)
     for common in (False, True):

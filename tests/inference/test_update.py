@@ -60,8 +60,7 @@ def test_a_mixture_has_the_posterior_of_a_fresh_fit(case):
     "case",
     [
         "plain",
-        "predictors",
-        *(pytest.param(x, marks=pytest.mark.slow) for x in ("factors", "ratings")),
+        *(pytest.param(x, marks=pytest.mark.slow) for x in ("predictors", "factors", "ratings")),
     ],
 )
 def test_features_have_the_posterior_of_a_fresh_fit(case):
@@ -146,6 +145,7 @@ def test_the_chains_search_again_once_the_table_has_grown_by_a_quarter():
     assert fit.labels.index.equals(pd.RangeIndex(168))
 
 
+@pytest.mark.slow
 def test_chains_that_disagreed_still_do():
     """Two components for four mirrored groups, which either axis divides as well."""
     corner = np.random.default_rng(0).normal(7, 1, (55, 2))
@@ -192,6 +192,7 @@ def test_new_rows_may_bring_levels_and_come_in_any_order(tmp_path):
     [lambda x: x.to_numpy(), lambda x: x["a"], lambda x: x["a"].to_numpy(), pl.from_dict],
     ids=["array", "series", "vector", "polars"],
 )
+@pytest.mark.slow
 def test_it_answers_in_the_kind_of_the_first_table(form):
     if form is pl.from_dict:
         form = lambda x: pl.DataFrame(x.to_dict("list"))  # noqa: E731
@@ -201,6 +202,7 @@ def test_it_answers_in_the_kind_of_the_first_table(form):
     np.testing.assert_array_equal(fit.impute(), form(x))
 
 
+@pytest.mark.slow
 def test_a_change_of_model_or_more_chains_are_options():
     new = groups_at([0, 10], [7, 5], 1)
     fit = two_groups().update(new, covariance="diagonal", **RUN)

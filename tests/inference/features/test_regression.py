@@ -117,7 +117,9 @@ def test_a_move_keeps_the_joint_distribution(name, move):
     check(name, MOVES[move])
 
 
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * ("links" in x)) for x in SPECS]
+)
 def test_whole_draws_keep_it(name):
     check(name, RegressionChain.advance)
 

@@ -114,6 +114,7 @@ def test_a_cluster_with_too_few_values_has_no_figure():
     assert related.loc[[0, 1]].notna().all(axis=None)
 
 
+@pytest.mark.slow
 def test_counts_are_repeated_rows():
     rng = np.random.default_rng(0)
     x, y = rng.normal(np.repeat([0, 12], 30)), rng.normal(size=60)

@@ -140,6 +140,7 @@ def test_a_few_wild_rows_cannot_vouch_for_each_other(model):
     assert np.all(fit.tail_probability(few=0)[:3] > 0.003)
 
 
+@pytest.mark.slow
 def test_fitted_rows_are_left_out_where_each_sways_the_fit():
     """With 20 columns and 80 rows, a row is much likelier for having been fitted."""
     x = np.random.default_rng(0).normal(size=(80, 20)) @ np.triu(np.ones((20, 20)))
