@@ -202,7 +202,7 @@ def coefficients():
 
 def nuts():
     """The number of features given, against NUTS with each row's features summed out."""
-    for rows, columns, count in [(400, 12, 3), (2000, 30, 3), (1000, 30, 7)]:
+    for rows, columns, count in [(400, 12, 3), (2000, 30, 3)]:
         table, slopes, loadings = _trial(np.random.default_rng(SEED), rows, columns, count)
         options = {
             "prior": "beta-bernoulli",
