@@ -16,8 +16,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .inference.fit_features import fit_features
 from .inference.fit_mixture import fit_mixture
 from .models.data.frames import Cells, read_cells
+from .models.data.reading import read_counts, table_of
 from .models.data.roles import MixtureRoles, require_played
-from .models.data.table import Table, read_counts, table_of
+from .models.data.table import Table
 
 __all__ = ["BayesianMixture", "LatentFeatures"]
 

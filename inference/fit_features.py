@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..models.data.reading import read_table
 from ..models.data.roles import Roles
-from ..models.data.table import read_table
 from ..models.features.builder import (
     DEFAULT_SLOTS,
     are_components,

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
+from ..models.data.reading import read_table
 from ..models.data.roles import MixtureRoles
-from ..models.data.table import read_table
 from ..models.families.base import Family
 from ..models.families.gaussian.priors import ComponentPrior, as_prior
 from ..models.families.measurements import Measurements

@@ -6,7 +6,7 @@ from scipy import stats
 from thali.inference.draws import Draws
 from thali.inference.results.mixture import MixtureFit
 from thali.inference.results.mixture_groups import make_groups
-from thali.models.data.table import read_table
+from thali.models.data.reading import read_table
 from thali.models.families.gaussian.covariance import Covariance
 from thali.models.families.gaussian.family import Gaussian
 from thali.models.families.gaussian.student_t import StudentT

@@ -14,7 +14,8 @@ import scipy
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
-from ...models.data.table import Table, read_table
+from ...models.data.reading import read_table
+from ...models.data.table import Table
 from ...models.families.gaussian.family import Gaussian
 from ...models.families.product import draw_rows
 from ..draws import Draws

@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...models.data.table import Table, read_table
+from ...models.data.reading import read_table
+from ...models.data.table import Table
 from ..chain import CapReachedError
 from ..results.base import Fit
 from ..results.notes import WARNED

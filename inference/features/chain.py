@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...models.data.table import read_table
+from ...models.data.reading import read_table
 from ...models.features.builder import feature_spec
 from ...models.features.spec import FeatureSpec
 from ...models.options import one_of, whole_number

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from ...models.data.table import Table, column_names
+from ...models.data.frames import column_names
+from ...models.data.table import Table
 from ...models.families.base import Family
 from ...models.families.product import draw_rows, tilt_of
 from ...models.memory import require_memory

@@ -8,7 +8,8 @@ import pymc as pm
 import xarray as xr
 
 from ...models.data.columns import Column
-from ...models.data.table import Table, read_table
+from ...models.data.reading import read_table
+from ...models.data.table import Table
 from ...models.families.base import Family
 from ...models.families.shared import Shared
 from ...models.memory import require_memory

@@ -13,7 +13,8 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import graph_inputs
 
-from ...models.data.table import Table, read_table
+from ...models.data.reading import read_table
+from ...models.data.table import Table
 from .graph import Point, parents
 
 UNCOMPILED = pytensor.compile.Mode(linker="py", optimizer="None")

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from ...models.data.frames import Cells
+from ...models.data.reading import read_counts
 from ...models.data.roles import REGRESSORS, Roles
-from ...models.data.table import Table, read_counts
+from ...models.data.table import Table
 from ...models.data.wording import listed
 from ..engines.dask.shards import is_distributed
 

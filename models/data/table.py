@@ -1,6 +1,6 @@
-"""The one door for users' data: checks, names, kinds, units and missing cells."""
+"""A user's table as numbers: its names, kinds and units, new rows like it, and answers like it."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,26 +12,11 @@ import xarray as xr
 
 from .coding import as_array, as_series, decode, encode
 from .columns import Column, limits
-from .frames import Cells, as_frame, column_names, read_cells, unwrapped
-from .redundancy import find_relation
-from .roles import Roles, effective_weights, require_played
+from .frames import Cells, as_frame, read_cells, unwrapped
+from .roles import effective_weights, require_played
 from .scales import LIMIT, center_and_unit, plain_scales, spread_of_the_rest
-from .schema import decide, kinds_asked, positions_of, require_finite, steps_asked
-from .tallies import Tally
+from .schema import positions_of, require_finite
 from .wording import listed, row_label
-
-__all__ = [
-    "Table",
-    "column_names",
-    "extremes",
-    "read_counts",
-    "read_rows",
-    "read_table",
-    "require_in_range",
-    "table_of",
-]
-
-_UNIT_RANGE = (1e-150, 1e150)  # a variance must be a double too
 
 
 @dataclass(frozen=True, eq=False)
@@ -272,7 +257,7 @@ class Table:
             more = np.broadcast_to(constants, (len(cells.values), len(absent)))
             columns = (*cells.columns, *self.columns[len(cells.columns) :])
             cells = cells._replace(values=np.hstack([cells.values, more]), columns=columns)
-        new = _encoded(cells, self.schema)
+        new = encoded(cells, self.schema)
         if check_range:
             require_in_range(new, self)
         for j, (name, column) in enumerate(zip(new.columns, self.schema, strict=True)):
@@ -388,80 +373,16 @@ class Table:
         return replace(self, index=None, verbatim={}).like(values)
 
 
-def read_table(
-    data: Any,
-    counts: Any = None,
-    columns: Any = None,
-    resolution: Any = None,
-    roles: Roles | None = None,
-) -> Table:
-    """Check a table that is to be fitted, copy it, and decide what each column is.
-
-    Parameters
-    ----------
-    data : array, list, Series or frame
-        One row an observation; one dimension means one column. NaN and null mean missing. A
-        `Table` has been read already, and keeps its schema.
-    counts : array (rows,), optional
-        How many times each row occurs. Kinds, `center` and `unit` are those of the expanded table.
-    columns : mapping, optional
-        From a column's name to "continuous", "count", "ordinal", "category" or "ignore", or to a
-        family of the user's own, for which it is read as plain numbers.
-    resolution : float, sequence or mapping, optional
-        The step to which each column of numbers was rounded. 0 takes its values as exact.
-    roles : Roles, optional
-
-    Examples
-    --------
-    >>> read_table([[1, 10], [2, None], [4, 30]]).center
-    array([ 2., 20.])
-    >>> read_table({"x": [0.3, 1.2, 2.9], "pet": ["cat", "Dog", "dog "]}).schema[1].levels
-    ('cat', 'Dog')
-    """
-    if not isinstance(data, Table):
-        cells = read_cells(data)
-        return table_of(cells, read_counts(counts, cells), columns, resolution, {}, roles)
-    if roles:
-        raise TypeError(f"{roles.given[0]} needs the table as a frame or an array.")
-    return _checked(data if counts is None else replace(data, counts=read_counts(counts, data)))
-
-
-def table_of(
-    cells: Cells,
-    counts: Any,
-    columns: Any,
-    resolution: Any,
-    known: Mapping[int, Tally],
-    roles: Roles | None = None,
-) -> Table:
-    """As `read_table`. If `cells` are a sample, `known` has the tallies of the whole table."""
-    asked, steps = kinds_asked(cells.columns, columns), steps_asked(cells.columns, resolution)
-    if roles:
-        if counts is not None and roles.sample_weight is not None:
-            raise ValueError(
-                "counts cannot go with sample_weight. Repeat the rows, or leave one out."
-            )
-        cast = roles.cast(cells)
-        kinds, steps = cast.kinds(asked), steps | dict.fromkeys(cast.errors, 0.0)
-        schema = decide(cast.cells, counts, kinds, steps, known)
-        if widened := dict.fromkeys(roles.widened(schema), "continuous"):
-            schema = decide(cast.cells, counts, widened | kinds, steps, known)
-        table = _encoded(cast.cells, cast.schema(schema, asked), counts)
-        require_played(table, fitting=True)
-    else:
-        table = _encoded(cells, decide(cells, counts, asked, steps, known), counts)
-    return _without_determined(_checked(table), asked.keys() | steps.keys())
-
-
 def read_rows(data: Any) -> Table:
     """Check and copy some rows of plain numbers, of which a column may be wholly missing."""
     if isinstance(data, Table):
         return data
     cells = read_cells(data)
-    return _encoded(cells, (Column(),) * len(cells.columns))
+    return encoded(cells, (Column(),) * len(cells.columns))
 
 
-def _encoded(cells: Cells, schema: tuple[Column, ...], counts: Any = None) -> Table:
+def encoded(cells: Cells, schema: tuple[Column, ...], counts: Any = None) -> Table:
+    """Cells as the numbers that their schema gives them."""
     coded = [j for j, column in enumerate(schema) if column.levels or j in cells.labels]
     values, verbatim = cells.values.copy() if coded else cells.values, {}
     for j in coded:
@@ -472,41 +393,6 @@ def _encoded(cells: Cells, schema: tuple[Column, ...], counts: Any = None) -> Ta
     dtypes = {cells.columns[j]: dtype for j, dtype in cells.dtypes.items()}
     form = cells.columns, cells.index, cells.kind, cells.flat
     return Table(values, *form, counts, cells.level_names, schema, dtypes, verbatim)
-
-
-def _checked(table: Table) -> Table:
-    require_in_range(table)
-    low, high = _UNIT_RANGE
-    if extreme := [table.columns[j] for j in table.modelled if not low < table.unit[j] < high]:
-        raise ValueError(
-            f"Column {listed(extreme)} has a spread outside {low:g} to {high:g}, so its variance "
-            "cannot be stored. Multiply it by a constant."
-        )
-    return table
-
-
-def _without_determined(table: Table, chosen: set[int]) -> Table:
-    """Leave out the columns of numbers that others determine, unless the user `chosen` them."""
-    numeric = np.array([j for j in table.modelled if not table.schema[j].levels], int)
-    if not 1 < len(numeric) < len(table.values) or chosen.issuperset(numeric.tolist()):
-        return table
-    numbers = table.select(numeric)
-    for x, column in zip(numbers.values.T, numbers.schema, strict=True):
-        if column.spike:  # a zero is a real part of a total, and a code is not
-            x[:] = column.without_spike(x)
-    relation, schema = find_relation(numbers), list(table.schema)
-    for j, weights, intercept in zip(
-        numeric[relation.derived], relation.weights.T, relation.intercept, strict=True
-    ):
-        if j not in chosen:
-            parts = numeric[relation.kept][weights != 0].tolist()
-            note = f"determined by {listed([table.columns[k] for k in parts])}"
-            terms = tuple(zip(parts, weights[weights != 0].tolist(), strict=True))
-            schema[j] = Column(
-                "ignore", note, schema[j].support, terms=terms, intercept=float(intercept)
-            )
-    table = replace(table, schema=tuple(schema)) if len(relation.derived) else table
-    return table.solved(table)
 
 
 def require_in_range(rows: Table | np.ndarray, fitted: Table | None = None) -> Table:
@@ -546,21 +432,3 @@ def require_in_range(rows: Table | np.ndarray, fitted: Table | None = None) -> T
 def extremes(values: np.ndarray) -> np.ndarray:
     """Two rows: each column's least and greatest value, or NaN if it has none."""
     return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
-
-
-def read_counts(counts: Any, table: Table | Cells) -> np.ndarray | None:
-    """Check how many times each row is said to occur."""
-    if counts is None:
-        return None
-    rows = len(table.values)
-    rule = f"counts must be {rows} whole numbers, one a row, none negative and not all zero"
-    try:
-        given = read_rows(counts)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{rule}.") from error
-    x = given.values
-    if x.shape != (rows, 1) or not ((x >= 0) & (x == np.round(x))).all() or not x.any():
-        raise ValueError(f"{rule}. They are frequencies, not weights.")
-    if given.index is not None and table.index is not None and not given.index.equals(table.index):
-        raise ValueError("counts and the table have different indexes. Use counts[table.index].")
-    return x[:, 0].astype(np.int64)

@@ -11,9 +11,10 @@ import scipy
 from pytensor.graph.basic import Variable
 
 from ..data.design import Design
+from ..data.reading import read_table
 from ..data.redundancy import fine_spread
 from ..data.roles import Roles
-from ..data.table import Table, read_table
+from ..data.table import Table
 from ..memory import require_memory
 from ..options import one_of, whole_number
 from ..spec import Gamma

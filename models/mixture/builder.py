@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from ..data.reading import read_table
 from ..data.roles import MixtureRoles
-from ..data.table import Table, read_table
+from ..data.table import Table
 from ..families.base import Family
 from ..families.choice import choose_families
 from ..families.gaussian.priors import ComponentPrior, as_prior

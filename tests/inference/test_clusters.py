@@ -20,7 +20,7 @@ import thali
 from thali import plots
 from thali.inference.plots.data import Histogram
 from thali.inference.results.mixture_groups import make_groups
-from thali.models.data.table import read_table
+from thali.models.data.reading import read_table
 
 pytestmark = SHORT_CHAINS
 SHORT = {"draws": 60, "tune": 30, "chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}

@@ -15,7 +15,7 @@ from workloads import blobs, embedded
 
 import thali
 from thali.inference.engines import phases
-from thali.models.data.table import read_table
+from thali.models.data.reading import read_table
 from thali.models.families.gaussian.priors import ComponentPrior
 from thali.models.families.measurements import Measurements
 

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from ....models.data.frames import Cells, read_cells
-from ....models.data.table import Table, require_in_range, table_of
+from ....models.data.reading import table_of
+from ....models.data.table import Table, require_in_range
 from .survey import Survey, fingerprint, misfits, unproven, whole_tallies
 
 # The driver sees a random sample of the rows: this many, and at most half of them.

@@ -9,7 +9,7 @@ from scipy import stats
 from thali.inference.diagnostics.clusters import agreement, borders, linkage, shapes
 from thali.inference.diagnostics.clusters.points import _believed_counts, _sample
 from thali.inference.diagnostics.clusters.tree import _without_torn
-from thali.models.data.table import read_table
+from thali.models.data.reading import read_table
 
 NO_LEVELS = np.zeros((1500, 0), int)
 

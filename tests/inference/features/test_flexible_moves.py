@@ -12,7 +12,7 @@ from harness import assert_invariant
 from thali.inference.features.chain import FeatureChain
 from thali.inference.features.flexible.sampler import FlexibleMoves
 from thali.inference.steps.values import UNCOMPILED
-from thali.models.data.table import read_table
+from thali.models.data.reading import read_table
 from thali.models.features.flexible import Flexibility
 from thali.models.features.laws import IBP, FeatureMatrix, FiniteBuffet, StickBuffet
 from thali.models.features.links import Counted, Links, Measured, Ordered

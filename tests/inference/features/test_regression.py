@@ -11,8 +11,8 @@ from harness import assert_invariant
 
 from thali.inference.features.regression.chain import RegressionChain
 from thali.inference.steps.values import UNCOMPILED
+from thali.models.data.reading import read_table
 from thali.models.data.roles import Roles
-from thali.models.data.table import read_table
 from thali.models.features.flexible import Flexibility
 from thali.models.features.laws import FeatureMatrix, FiniteBuffet
 from thali.models.features.links import Counted, Links, Measured, Ordered

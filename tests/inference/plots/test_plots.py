@@ -17,7 +17,7 @@ import thali
 from thali import plots
 from thali.inference.plots import style
 from thali.inference.plots.data import Histogram
-from thali.models.data.table import read_table
+from thali.models.data.reading import read_table
 
 NAMES = [r"cost $\frac{ in $", "_<b>Ωμέγα</b>", "скорость"]
 QUICK = {"draws": 150, "chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}

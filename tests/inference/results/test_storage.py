@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 from thali.inference.results import storage
-from thali.models.data.table import read_table
+from thali.models.data.reading import read_table
 
 LABELS = [
     pd.RangeIndex(10, 4, -2, name="n"),

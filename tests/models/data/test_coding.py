@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from thali.inference.results.storage import stored_table, table_groups
-from thali.models.data.table import read_table
+from thali.models.data.reading import read_table
 
 WORDS = st.sampled_from(["yes", "Yes ", "no", "été", None])
 CELLS = [

@@ -3,7 +3,7 @@ import io
 import pandas as pd
 import pytest
 
-from thali.models.data.table import read_table
+from thali.models.data.reading import read_table
 
 
 def read(text, **options):

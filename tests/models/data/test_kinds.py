@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from thali.models.data.columns import Column
-from thali.models.data.table import read_table
+from thali.models.data.reading import read_table
 
 
 def coded(x, code, every):

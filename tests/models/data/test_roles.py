@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import thali
 from thali.models.data.design import Design
+from thali.models.data.reading import read_table
 from thali.models.data.roles import Roles, effective_weights
-from thali.models.data.table import read_table
 
 
 @pytest.fixture

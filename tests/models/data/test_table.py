@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from thali.models.data.table import read_table, require_in_range
+from thali.models.data.reading import read_table
+from thali.models.data.table import require_in_range
 
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 WITH_GAP = np.array([[1.0, 1.0], [np.nan, 0.0], [3.0, np.nan]])

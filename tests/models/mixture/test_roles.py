@@ -11,8 +11,8 @@ from scipy.special import logsumexp, softmax
 
 import thali
 from thali.inference.steps.mixture import MixtureGibbs
+from thali.models.data.reading import read_table
 from thali.models.data.roles import Roles
-from thali.models.data.table import read_table
 from thali.models.families.gaussian.covariance import Covariance
 from thali.models.families.gaussian.priors import ComponentPrior
 from thali.models.families.measurements import Measurements

@@ -12,7 +12,7 @@ from dask.distributed import wait
 from numpy.testing import assert_array_equal
 
 from thali.inference.engines.dask.shards import Shards, map_rows
-from thali.models.data.table import read_table
+from thali.models.data.reading import read_table
 
 X = np.random.default_rng(0).normal([0, 50], size=(200, 2)).round(6)
 FRAME = pd.DataFrame(X, columns=["a", "b"])
