@@ -29,13 +29,9 @@ def any_fit(fit: Any) -> Any:
     return fit
 
 
-def total_rows(table: Table) -> int:
-    return len(table.values) if table.counts is None else int(table.counts.sum())
-
-
 def sample_rows(table: Table, most: int) -> np.ndarray:
     """Sorted positions of at most `most` rows, the same at every call. Counts make repeats."""
-    total = total_rows(table)
+    total = table.total
     chosen = np.sort(np.random.default_rng(0).choice(total, min(total, most), replace=False))
     if table.counts is None:
         return chosen

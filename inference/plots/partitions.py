@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from ...models.options import whole_number
 from ..results.mixture import MixtureFit
 from . import style
-from .data import require, rows_shown, sample_rows, total_rows
+from .data import require, rows_shown, sample_rows
 
 
 def co_clustering(fit: MixtureFit, *, max_rows: int = 400, ax: Axes | None = None) -> Axes:
@@ -46,5 +46,5 @@ def co_clustering(fit: MixtureFit, *, max_rows: int = 400, ax: Axes | None = Non
     ax.set_yticks(middles[named], map(str, named))
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    ax.set_xlabel(f"{rows_shown(len(rows), total_rows(table))}, by cluster")
+    ax.set_xlabel(f"{rows_shown(len(rows), table.total)}, by cluster")
     return ax

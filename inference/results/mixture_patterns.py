@@ -15,9 +15,8 @@ from ...models.families.gaussian.family import Gaussian
 from ...models.families.gaussian.regression import Regression
 from ...models.families.product import tilt_of
 from ...models.families.tilt import Tilt
+from .row_means import RowMeans
 
-_FIRST_TRY = 64  # vectors from which the patterns are sought
-_EXACT = 1e-7  # of the largest entry: what the patterns may leave unexplained
 _LEAST_LOG = -700.0  # of a weight
 
 
@@ -83,16 +82,12 @@ def in_terms_of_patterns(
 
 def _factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Patterns (row, pattern); and of `values`, the mean over the rows and the slopes on those."""
-    values = np.moveaxis(values, 2, -1)
-    middle, size = values.mean(axis=-1), _FIRST_TRY
-    vectors = (values - middle[..., None]).reshape(-1, values.shape[-1])
-    order = np.random.default_rng(0).permutation(len(vectors))
-    while True:
-        _, lengths, directions = np.linalg.svd(vectors[order[:size]], full_matrices=False)
-        directions = directions[: max(1, np.sum(lengths > 1e-10 * lengths[0]))]
-        slopes = vectors @ directions.T
-        missed = np.abs(vectors - slopes @ directions).max()
-        if size >= len(vectors) or missed <= _EXACT * np.abs(vectors).max():
-            scale = np.sqrt(vectors.shape[1])
-            return directions.T * scale, middle, slopes.reshape(*middle.shape, -1) / scale
-        size *= 4
+    chains, draws, rows, *shape = values.shape
+    directions = RowMeans(rows, chains * draws)
+    directions.add(np.ones((rows, 1)))  # so that the others have mean zero
+    found = [directions.add(each) for each in values.reshape(chains * draws, rows, -1)]
+    slopes = np.array([directions.padded(each)[1:].T for each in found]) / np.sqrt(rows)
+    patterns = directions.design[:, 1:] * np.sqrt(rows)
+    if not patterns.size:  # all the rows are alike after all
+        patterns, slopes = np.zeros((rows, 1)), np.zeros((*slopes.shape[:2], 1))
+    return patterns, values.mean(axis=2), slopes.reshape(chains, draws, *shape, -1)

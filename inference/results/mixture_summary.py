@@ -17,8 +17,7 @@ _SUMMARISED_DRAWS = 24
 
 
 def headline(fit: "MixtureFit") -> str:
-    rows, columns = len(fit.table.values), len(fit.table.columns) - len(fit.table.playing())
-    rows = rows if fit.table.counts is None else int(fit.table.counts.sum())
+    rows, columns = fit.table.total, len(fit.table.columns) - len(fit.table.playing())
     found = (
         f"{counted(fit.n_clusters, 'cluster')} in {counted(rows, 'row')} of "
         f"{counted(columns, 'column')}."

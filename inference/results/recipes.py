@@ -33,7 +33,7 @@ class Recipe:
         skipped = {*_OF_THE_TABLE, *OF_ONE_RUN}
         options = {k: x for k, x in arguments.items() if k not in skipped and k[0] != "_"}
         options |= {k: dict(x) for k, x in options.items() if isinstance(x, Mapping)}
-        return cls(options, total_rows(table))
+        return cls(options, table.total)
 
     def attach(self, fit: Any) -> None:
         """Keep it in the fit's idata; and beside that, as a file cannot hold a `.dist()`."""
@@ -69,7 +69,3 @@ class Recipe:
             if name in stored["by_column"]:
                 options[name] = {fit.table.columns[j]: each for j, each in options[name]}
         return cls(options, stored["searched"])
-
-
-def total_rows(table: Table) -> int:
-    return len(table.values) if table.counts is None else int(table.counts.sum())

@@ -16,7 +16,7 @@ import xarray as xr
 from ...models.data.table import Table
 from ..engines.start import ColdStart
 from ..results import storage
-from ..results.recipes import Recipe, total_rows
+from ..results.recipes import Recipe
 from ..results.tails import look_alike
 from .rows import Grown
 
@@ -36,7 +36,7 @@ class WarmStart(ColdStart, ABC):
 
     def chain(self, kind: Any, rows: Table) -> Any:
         self.resumed = (
-            total_rows(rows) <= _MOST_GROWTH * self.searched
+            rows.total <= _MOST_GROWTH * self.searched
             and _kinds(rows) == _kinds(self.fit.table)
             and look_alike(self.fit._yardstick(_FEW), self.new, _ALARM, self.rng)
             and self._in_proportion()
@@ -65,13 +65,13 @@ class WarmStart(ColdStart, ABC):
             x.sum(axis=0, dtype=int) if table.counts is None else table.counts @ x
             for x, table in zip((old, new), tables, strict=True)
         )
-        share = total_rows(self.new) / sum(map(total_rows, tables))
+        share = self.new.total / sum(each.total for each in tables)
         return bool(
             np.all(scipy.special.bdtrc(held - 1, held + before, share) * len(held) > _ALARM)
         )
 
     def _note(self, earlier: np.ndarray, before: int) -> str:
-        added, noun = total_rows(self.new), self.noun
+        added, noun = self.new.total, self.noun
         how = "went on from the earlier fit" if self.resumed else "searched afresh"
         sentences = [f"Updated with {added:,} row{'s' * (added != 1)}: the chains {how}."]
         sentences += [f"The earlier {noun} {k} is gone." for k in range(before) if k not in earlier]

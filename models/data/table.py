@@ -129,6 +129,11 @@ class Table:
         return np.ones(len(self.values)) if given is None else given
 
     @property
+    def total(self) -> int:
+        """The number of rows, with their counts."""
+        return len(self.values) if self.counts is None else int(self.counts.sum())
+
+    @property
     def uncertain(self) -> np.ndarray:
         """Which columns have errors."""
         return np.array([column.error is not None for column in self.schema])
