@@ -163,7 +163,7 @@ def deconvolution():
         times.append(time.perf_counter())
         pygmmis.fit(gmm := pygmmis.GMM(K=3, D=2), x, noise, rng=np.random.RandomState(seed))
         times.append(time.perf_counter())
-        found = {"thali": fit.covariances, "astroML": theirs.V, "pyGMMis": gmm.covar}
+        found = {"thali": fit.covariances[:, :2, :2], "astroML": theirs.V, "pyGMMis": gmm.covar}
         for (name, covariances), seconds in zip(found.items(), np.diff(times), strict=True):
             spreads = np.sort(np.diagonal(covariances, 0, 1, 2), axis=None) ** 0.5
             missed = np.abs(spreads - np.sort(table.truth, axis=None)).max()

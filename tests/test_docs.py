@@ -20,6 +20,7 @@ SOURCES = [
 ]
 SLOW = (
     "arviz",
+    "coming-from",
     "extending",
     "families",
     "follow-up",

@@ -193,9 +193,10 @@ class Cast:
 
 
 def _is_name(value: Any, cells: Cells) -> bool:
-    return not pd.api.types.is_list_like(value) or (
-        isinstance(value, tuple) and value in cells.columns
-    )
+    if isinstance(value, tuple):
+        return value in cells.columns
+    array = hasattr(value, "__array__") and not isinstance(value, np.generic)
+    return not (array or pd.api.types.is_list_like(value))
 
 
 def _read_role(cells: Cells, j: int, roles: tuple[str, ...], asked: Any) -> Column:

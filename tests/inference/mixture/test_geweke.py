@@ -117,9 +117,19 @@ def check(covariance, conjugate, student, varies, gaps=False, row_weights=False)
     assert_invariant(joint_draws(model, gaps), advance, statistics(covariance), TRIALS)
 
 
+def marked(covariance, conjugate, latent):
+    """CI has each structure under both priors, and with and without latent parts."""
+    slow = covariance != "full" and conjugate == latent
+    return pytest.param(covariance, conjugate, latent, marks=[pytest.mark.slow] * slow)
+
+
 @pytest.mark.parametrize(
     ("covariance", "conjugate", "latent"),
-    list(itertools.product([each.value for each in Covariance], [True, False], [False, True])),
+    [
+        marked(x.value, *more)
+        for x in Covariance
+        for more in itertools.product([True, False], repeat=2)
+    ],
 )
 def test_all_moves_together(covariance, conjugate, latent):
     check(covariance, conjugate, student=latent, varies=True, gaps=latent)
