@@ -3,7 +3,6 @@
 `deconvolution` needs pygmmis and astroML.
 """
 
-import logging
 import time
 from itertools import product
 
@@ -17,9 +16,12 @@ from scipy.special import logsumexp, softmax
 import thali
 
 from .command import run_parts
+from .timing import timed_chain
 
 QUIET = {"cores": 1, "progressbar": False}
 ROLES = ["covariates", "groups", "predictors", "errors", "sample_weight", "known"]
+# The rule that keeps crossing lines apart was designed after the tables of 17 had been fitted.
+FIRST_SEEDS = dict.fromkeys(ROLES, 17) | {"predictors": 9041}
 TABLES, NUTS_ROWS = 60, (500, 5000)
 
 
@@ -42,7 +44,7 @@ def recovery():
     for role in ROLES:
         right, covered = 0, []
         for seed in range(TABLES):
-            table = getattr(role_tables, role)(np.random.default_rng([17, seed]))
+            table = getattr(role_tables, role)(np.random.default_rng([FIRST_SEEDS[role], seed]))
             options = {"draws": 500, "chains": 1, "random_seed": seed, **QUIET}
             fit = thali.fit_mixture(table.frame, **table.roles, **options)
             if fit.n_clusters == len(table.truth):
@@ -54,19 +56,8 @@ def recovery():
 
 def timed(model, draws, tune, **options):
     """One chain's draws, and its CPU seconds after warm-up."""
-    logging.getLogger("pymc").setLevel(logging.ERROR)
-    times = []
-    idata = pm.sample(
-        draws,
-        tune=tune,
-        chains=1,
-        random_seed=0,
-        model=model,
-        **QUIET | options,
-        compute_convergence_checks=False,
-        callback=lambda trace, draw: times.append(time.process_time()),
-    )
-    return idata, times[-1] - times[tune]
+    idata, each = timed_chain(model, draws, tune, time.process_time, random_seed=0, **options)
+    return idata, each * (draws - 1)
 
 
 def reported(model, idata):

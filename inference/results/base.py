@@ -30,7 +30,7 @@ from .tails import Yardstick, tail_probabilities
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDDataLOO
 
-_FEW = 5  # rows, too few to make each other usual
+FEW = 5  # rows, too few to make each other usual
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -227,9 +227,9 @@ class Fit(Predictive):
         array([False,  True])
         """
         random_ties = one_of("ties", ties, ["random", "include"]) == "random"
-        counts, new = self.table.counts, self._rows(rows)
+        new = self._rows(rows)
         if few is None:
-            few = min(_FEW, (len(self.table.values) if counts is None else counts.sum()) // 10)
+            few = min(FEW, self.table.total // 10)
         yardstick = self._yardstick(whole_number("few", few, 0))
         rng = np.random.default_rng(random_seed)
         return new.per_row(tail_probabilities(yardstick, new, random_ties, rng), "tail_probability")

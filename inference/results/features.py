@@ -15,7 +15,6 @@ from ...models.data.redundancy import Relation
 from ...models.data.table import Table
 from ...models.features.builder import modelled_cells
 from ...models.features.links import Links, measures
-from ...models.options import interval_levels
 from ..diagnostics.convergence import Convergence
 from ..features.predict.predictor import ModelledRows, Predictor
 from ..steps.feature_patterns import find_likelihood
@@ -26,10 +25,9 @@ from .feature_groups import make_groups, relation_of
 from .feature_reading import read_draws
 from .feature_report import Report
 from .feature_tails import FeatureYardstick
+from .intervals import estimates
 from .plain_data import decode
 from .tails import Yardstick
-
-_COEFFICIENT_INTERVAL = 0.9
 
 
 class FeatureFit(Fit):
@@ -141,11 +139,9 @@ class FeatureFit(Fit):
         if "coefficients" not in self._posterior:
             raise AttributeError("This fit has no coefficients, as it was given no predictors.")
         stored, kept = self._posterior["coefficients"], self._relation.kept
-        draws = stored.values[..., kept].mT.reshape(-1, len(kept) * stored.sizes["predictor"])
-        lower, upper = np.quantile(draws, interval_levels(_COEFFICIENT_INTERVAL), axis=0)
         levels = [self._measure_labels[d] for d in kept], stored["predictor"].values.tolist()
         index = pd.MultiIndex.from_tuples(product(*levels), names=["column", "predictor"])
-        return pd.DataFrame({"mean": draws.mean(axis=0), "lower": lower, "upper": upper}, index)
+        return estimates(stored.values[..., kept].mT, index)
 
     def summary(self) -> Summary:
         """The features, what else explains the table, and any fault in the chains."""

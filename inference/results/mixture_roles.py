@@ -1,5 +1,6 @@
 """What a mixture's fit says of its covariates, groups, predictors, errors and known clusters."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,13 @@ from ...models.data.table import Table
 from ...models.data.wording import listed
 from ...models.families.product import tilt_of
 from ...models.memory import require_memory
-from ...models.options import interval_levels, one_of
+from ...models.options import one_of
 from ..diagnostics.clusters.known import Known
+from .intervals import USUAL_ENDS, estimates
 from .mixture_groups import stored_links
 from .mixture_margins import row_weights
 from .mixture_predictive import MixturePredictive
 
-_ENDS = interval_levels(0.9)
 _ROWS = 2048  # at a time, as each needs its weights in every draw
 _MOST_TOLD = 6  # effects or slopes in a summary
 
@@ -32,6 +33,10 @@ class RoleResults(MixturePredictive):
     @property
     def _labels(self) -> np.ndarray:
         return self._idata["point_estimate"]["labels"].values
+
+    @cached_property
+    def _known(self) -> Known | None:
+        return Known.of(self.table, None)
 
     @property
     def effects(self) -> pd.DataFrame:
@@ -87,14 +92,9 @@ class RoleResults(MixturePredictive):
         pandas.DataFrame
             `mean`, and the `lower` and `upper` ends of a 90% interval, by group and cluster.
         """
-        levels = (
-            self.table.schema[self.table.playing("groups")[0]].levels
-            if self.table.playing("groups")
-            else ()
-        )
-        draws = self._draws_of("group_weights", "groups").assign_coords(
-            group=pd.Index(levels, tupleize_cols=False)
-        )
+        draws = self._draws_of("group_weights", "groups")
+        levels = self.table.schema[self.table.playing("groups")[0]].levels
+        draws = draws.assign_coords(group=pd.Index(levels, tupleize_cols=False))
         return _intervals(draws.transpose(..., "group", "cluster"))
 
     @property
@@ -105,7 +105,7 @@ class RoleResults(MixturePredictive):
         """
         count = self._idata["posterior"].sizes["cluster"]
         found: list[Any] = [None] * count
-        if (known := Known.of(self.table, None)) is not None:
+        if (known := self._known) is not None:
             levels = self.table.schema[self.table.playing("known")[0]].levels
             for k, rows in enumerate(known.crossed(self._labels[known.rows], count)):
                 held = tuple(levels[name] for name in np.flatnonzero(rows))
@@ -178,7 +178,7 @@ class RoleResults(MixturePredictive):
 
     def _with_known(self, chances: np.ndarray, values: np.ndarray) -> np.ndarray:
         """A row whose cluster is named is certain to be in it."""
-        if (known := Known.of(self.table, None)) is not None:
+        if (known := self._known) is not None:
             names = values[:, self.table.playing("known")[0]]
             rows = np.flatnonzero(~np.isnan(names))
             own = known.clusters(self._labels)[names[rows].astype(int)]
@@ -207,8 +207,10 @@ class RoleResults(MixturePredictive):
                 f"{term}, cluster {k}: {_span(np.exp(x))}"
                 for (k, term), x in _clearest(self.effects)
             ]
-            lines.append(f"Odds ratios against cluster 0, with 90% intervals: {'; '.join(told)}.")
-            lines = lines * bool(told)
+            if told:
+                lines.append(
+                    f"Odds ratios against cluster 0, with 90% intervals: {'; '.join(told)}."
+                )
         if any(j < table.width for j in table.playing("predictors")):
             slopes = self.coefficients.drop(index="intercept", level="predictor")
             told = [f"{y} on {x}, cluster {k}: {_span(b)}" for (k, y, x), b in _clearest(slopes)]
@@ -243,14 +245,11 @@ def _place_errors(new: Table, errors: np.ndarray) -> None:
             new.values[:, at] = 0 if correlations is None else correlations[:, a, free.index(other)]
 
 
-def _intervals(draws: Any, ends: Any = _ENDS) -> pd.DataFrame:
+def _intervals(draws: Any, ends: Any = USUAL_ENDS) -> pd.DataFrame:
     """A line for each entry of a posterior's variable."""
     dims = [dim for dim in draws.dims if dim not in ("chain", "draw")]
-    values = draws.transpose("chain", "draw", *dims).values
-    values = values.reshape(values.shape[0] * values.shape[1], -1)
     index = pd.MultiIndex.from_product([draws.indexes[dim] for dim in dims], names=dims)
-    figures = np.column_stack([values.mean(axis=0), *np.quantile(values, ends, axis=0)])
-    return pd.DataFrame(figures, index, ["mean", "lower", "upper"])
+    return estimates(draws.transpose("chain", "draw", *dims).values, index, ends)
 
 
 def _clearest(found: pd.DataFrame) -> list[tuple[Any, np.ndarray]]:

@@ -16,13 +16,13 @@ import xarray as xr
 from ...models.data.table import Table
 from ..engines.start import ColdStart
 from ..results import storage
+from ..results.base import FEW
 from ..results.recipes import Recipe
 from ..results.tails import look_alike
 from .rows import Grown
 
 _MOST_GROWTH = 1.25  # since the last search, after which more rows may well show more clusters
 _ALARM = 0.003  # the chance that one test sends alike rows to a search
-_FEW = 5  # rows, whose own component or feature makes no new row usual
 
 
 class WarmStart(ColdStart, ABC):
@@ -38,7 +38,7 @@ class WarmStart(ColdStart, ABC):
         self.resumed = (
             rows.total <= _MOST_GROWTH * self.searched
             and _kinds(rows) == _kinds(self.fit.table)
-            and look_alike(self.fit._yardstick(_FEW), self.new, _ALARM, self.rng)
+            and look_alike(self.fit._yardstick(FEW), self.new, _ALARM, self.rng)
             and self._in_proportion()
         )
         return self.resuming(kind, rows) if self.resumed else kind
